@@ -1,0 +1,116 @@
+package provider
+
+import (
+	"context"
+	"hash/maphash"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"drover/internal/store"
+	"drover/internal/wait"
+)
+
+// Config is what a Provider is made of.
+type Config struct {
+	// Label begins every machine id, and so tells this provider's VMs from those of others.
+	Label     string
+	Offerings []Offering
+	Timeouts  Timeouts
+	// ReconcileInterval is the pause between comparisons with the backend. Zero means only at the start.
+	ReconcileInterval time.Duration
+
+	Backend Backend
+	Store   store.Store
+	Sealer  *store.Sealer
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Timeouts are how long each transition may take.
+type Timeouts struct{ Create, Configure, Drain, Delete time.Duration }
+
+// DefaultTimeouts leave room for a full clone, a slow join and a strict disruption budget.
+var DefaultTimeouts = Timeouts{Create: 8 * time.Minute, Configure: 8 * time.Minute, Drain: 15 * time.Minute, Delete: 5 * time.Minute}
+
+func (t Timeouts) of(kind Kind) time.Duration {
+	switch kind {
+	case Create:
+		return t.Create
+	case Configure:
+		return t.Configure
+	case Drain:
+		return t.Drain
+	default:
+		return t.Delete
+	}
+}
+
+// Provider is the fleet and the work under way on it. It shows nothing that it has not saved.
+type Provider struct {
+	cfg       Config
+	offerings map[string]*Offering // by id prefix
+	fleet     *fleet
+	metrics   *metrics
+
+	// locks, chosen by a hash of the id, order the changes to a machine. One is held across a save, never across a backend call.
+	locks    [4096]sync.Mutex
+	lockSeed maphash.Seed
+	// quota makes slots leave an offering that is over its count one at a time.
+	quota sync.Mutex
+
+	running context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// Start loads the state, compares it with the backend and resumes the transitions that were under way.
+// ctx bounds only that; the provider then works until Stop.
+func Start(ctx context.Context, cfg Config) (*Provider, error) {
+	p := &Provider{cfg: cfg, offerings: map[string]*Offering{}, fleet: newFleet(), lockSeed: maphash.MakeSeed()}
+	for i := range cfg.Offerings {
+		p.offerings[p.idPrefix(&cfg.Offerings[i].Profile)] = &cfg.Offerings[i]
+	}
+	stored, err := p.load()
+	if err != nil {
+		return nil, err
+	}
+	p.lay(stored)
+	p.metrics = newMetrics(cfg.Metrics, p.fleet)
+	p.running, p.stop = context.WithCancel(context.Background())
+
+	// With no records, only the backend can tell which slots already have a VM, so there is no serving without it.
+	retry := wait.Backoff{Min: time.Second, Max: 30 * time.Second}
+	for !p.reconcile(ctx) && len(stored) == 0 {
+		if err := retry.Sleep(ctx); err != nil {
+			p.Stop()
+			return nil, err
+		}
+	}
+	p.resume(stored)
+	if cfg.ReconcileInterval > 0 {
+		p.workers.Go(func() {
+			for wait.Sleep(p.running, cfg.ReconcileInterval) == nil {
+				p.reconcile(p.running)
+			}
+		})
+	}
+	return p, nil
+}
+
+// Stop interrupts the work and waits for it to pause. The next Start resumes it. No Begin may be in progress.
+func (p *Provider) Stop() {
+	p.stop()
+	p.workers.Wait()
+}
+
+// Label is the provider's name in host references.
+func (p *Provider) Label() string { return p.cfg.Label }
+
+func (p *Provider) lock(id string) (unlock func()) {
+	mu := &p.locks[maphash.String(p.lockSeed, id)%uint64(len(p.locks))]
+	mu.Lock()
+	return mu.Unlock
+}

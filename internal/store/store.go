@@ -1,0 +1,47 @@
+// Package store keeps records durably, as keys and opaque values.
+package store
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Store is a set of keys that changes atomically. It is safe for concurrent use.
+type Store interface {
+	// Get returns nil for a key that is not there.
+	Get(key string) ([]byte, error)
+	// Scan visits the keys with a prefix in order. A value is valid only during its visit.
+	Scan(prefix string, visit func(key string, value []byte) error) error
+	// Commit applies all of the changes or none. When it returns nil they are durable.
+	Commit(changes ...Change) error
+	Close() error
+}
+
+// Change sets a key, or deletes it if Value is nil.
+type Change struct {
+	Key   string
+	Value []byte
+}
+
+const formatKey = "format"
+
+// ClaimFormat stamps a new store with its owner and format version, or checks that a used one can be read.
+func ClaimFormat(s Store, owner string, version int) error {
+	stamp, err := s.Get(formatKey)
+	if err != nil {
+		return err
+	}
+	if stamp == nil {
+		return s.Commit(Change{formatKey, fmt.Appendf(nil, "%s/%d", owner, version)})
+	}
+	storedOwner, number, _ := strings.Cut(string(stamp), "/")
+	stored, err := strconv.Atoi(number)
+	if err != nil || storedOwner != owner {
+		return fmt.Errorf("it holds %q data, not that of a %s", stamp, owner)
+	}
+	if stored > version {
+		return fmt.Errorf("it has format %d and this version reads up to %d: run a newer Drover", stored, version)
+	}
+	return nil
+}
