@@ -79,6 +79,8 @@ type Progress struct {
 	Boot string `json:"boot,omitempty"`
 	// HookDone says that the hook succeeded.
 	HookDone bool `json:"hook_done,omitempty"`
+	// Drained says that the pods are gone, and only leaving the cluster remains.
+	Drained bool `json:"drained,omitempty"`
 }
 
 // Save makes progress durable. After an error, the step that depended on it must not be taken.

@@ -1,0 +1,3 @@
+# Removes an upload that will not run.
+
+rm -rf "$dir/parts"
