@@ -1,0 +1,61 @@
+TINY   := build/guests/tiny.qcow2
+DEBIAN := build/guests/debian.qcow2
+
+MAKEFLAGS += --no-builtin-rules
+
+# Tests run programs that live here, and Debian leaves it off a user's PATH.
+export PATH := $(PATH):/usr/sbin:/sbin
+
+.PHONY: build run test test-full lint generate guests guest-debian clean
+# Two apt-get runs at once would fail on each other's locks.
+.NOTPARALLEL:
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o build/bin/ ./cmd/...
+
+run: guests build
+	@scripts/packages qemu
+	build/bin/drover demo --sim --guests qemu
+
+# -count=1, because the test cache does not see changes to the programs that tests build and run.
+test: guests
+	@scripts/packages qemu test
+	go test -race -count=1 ./...
+
+test-full: guests guest-debian
+	@scripts/packages qemu test test-full
+	DROVER_TEST_FULL=1 go test -race -count=1 -timeout 60m ./...
+
+lint:
+	go build ./...
+	go vet ./...
+	scripts/golangci-lint run ./...
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/drover
+
+generate:
+	@scripts/packages generate
+	protoc \
+		--plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --go_out=paths=source_relative:. \
+		--plugin=protoc-gen-go-grpc="$$(go tool -n protoc-gen-go-grpc)" --go-grpc_out=paths=source_relative:. \
+		api/capacity/capacity.proto
+
+guests: $(TINY)
+
+guest-debian: $(DEBIAN)
+
+$(TINY): test/guests/disk.sh $(shell find test/guests/tiny*)
+	@scripts/packages tiny-guest
+	@mkdir -p $(@D)
+	test/guests/tiny.sh $@
+
+# The underscore hides the tree from ./... while it exists.
+$(DEBIAN): test/guests/disk.sh test/guests/debian-tree.sh test/guests/debian-image.sh
+	@scripts/packages debian-guest
+	@mkdir -p $(@D)
+	rm -rf --one-file-system $(@D)/_debian-tree
+	test/guests/debian-tree.sh $(@D)/_debian-tree
+	test/guests/debian-image.sh $(@D)/_debian-tree $@
+	rm -rf --one-file-system $(@D)/_debian-tree
+
+clean:
+	rm -rf build dist
