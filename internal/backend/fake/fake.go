@@ -35,9 +35,11 @@ func (b *Backend) DeleteVM(_ context.Context, op *provider.Operation) error {
 	return nil
 }
 
-func (b *Backend) EnsureRunning(_ context.Context, op *provider.Operation) error { return b.find(op.VM) }
-func (b *Backend) Configure(_ context.Context, op *provider.Operation) error     { return b.find(op.VM) }
-func (b *Backend) Drain(_ context.Context, op *provider.Operation) error         { return b.find(op.VM) }
+func (b *Backend) EnsureRunning(_ context.Context, op *provider.Operation) error {
+	return b.find(op.VM)
+}
+func (b *Backend) Configure(_ context.Context, op *provider.Operation) error { return b.find(op.VM) }
+func (b *Backend) Drain(_ context.Context, op *provider.Operation) error     { return b.find(op.VM) }
 
 func (b *Backend) find(vm provider.VM) error {
 	b.mu.Lock()

@@ -1,0 +1,149 @@
+package userfile
+
+import (
+	"encoding"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+)
+
+var (
+	// A leading zero would be octal to YAML.
+	wholeNumber = regexp.MustCompile(`^[-+]?(0|[1-9][0-9]{0,17})(\.0*)?$`)
+	booleans    = map[string]string{"true": "true", "yes": "true", "on": "true", "false": "false", "no": "false", "off": "false"}
+	// remark matches the keys that people use for comments in JSON and for anchors in YAML.
+	remark = regexp.MustCompile(`^(_|x-|//|\$schema$|comment$)`)
+)
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+// conform checks a node against the type it will be decoded into, and rewrites spellings that can mean only one thing.
+// An alias is not followed: its anchor is checked where it stands.
+func conform(node *yaml.Node, t reflect.Type, name string) error {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if node.Kind == yaml.AliasNode || isNull(node) {
+		return nil
+	}
+	parser, parses := reflect.New(t).Interface().(encoding.TextUnmarshaler)
+	switch kind := t.Kind(); {
+	case !parses && (kind == reflect.Struct || kind == reflect.Map):
+		if node.Kind != yaml.MappingNode {
+			return errorAt(node, "%s must be keys with values", name)
+		}
+		return conformMapping(node, t)
+	case !parses && kind == reflect.Slice:
+		if node.Kind != yaml.SequenceNode {
+			return errorAt(node, "%s must be a list, as in [a, b]", name)
+		}
+		for _, item := range node.Content {
+			if err := conform(item, t.Elem(), "each item of "+name); err != nil {
+				return err
+			}
+		}
+		return nil
+	case node.Kind != yaml.ScalarNode:
+		return errorAt(node, "%s must be a single value", name)
+	case parses:
+		node.Value = strings.TrimSpace(node.Value)
+		if err := parser.UnmarshalText([]byte(node.Value)); err != nil {
+			return errorAt(node, "%s: %v", name, err)
+		}
+		return nil
+	}
+	return conformScalar(node, t, name)
+}
+
+func conformScalar(node *yaml.Node, t reflect.Type, name string) error {
+	value := strings.TrimSpace(node.Value)
+	switch zero := reflect.Zero(t); {
+	case t == reflect.TypeFor[time.Duration]():
+		if _, err := time.ParseDuration(value); err != nil {
+			return errorAt(node, "%s must be a duration with its unit, such as 90s", name)
+		}
+		node.Tag, node.Value = "!!str", value
+	case zero.CanInt() || zero.CanUint():
+		if !wholeNumber.MatchString(value) {
+			return errorAt(node, "%s must be a whole number with no unit and no leading zero, not %q", name, value)
+		}
+		node.Tag, node.Style = "!!int", 0
+		node.Value, _, _ = strings.Cut(value, ".")
+	case t.Kind() == reflect.Bool:
+		word, known := booleans[strings.ToLower(value)]
+		if !known {
+			return errorAt(node, "%s must be true or false, not %q", name, value)
+		}
+		node.Tag, node.Style, node.Value = "!!bool", 0, word
+	}
+	return nil
+}
+
+func conformMapping(node *yaml.Node, t reflect.Type) error {
+	var fields map[string]reflect.Type
+	if t.Kind() == reflect.Struct {
+		fields = fieldsOf(t)
+	}
+	seen := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := pair[0], pair[1]
+		if key.ShortTag() == "!!merge" {
+			continue
+		}
+		var valueType reflect.Type
+		if fields == nil {
+			valueType = t.Elem()
+		} else {
+			written := key.Value
+			key.Value = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(written)), "-", "_")
+			if valueType = fields[key.Value]; valueType == nil {
+				if remark.MatchString(strings.ToLower(written)) {
+					continue
+				}
+				return errorAt(key, "unknown key %q; %s", written, Suggest(key.Value, slices.Collect(maps.Keys(fields))))
+			}
+		}
+		if line, repeated := seen[key.Value]; repeated {
+			return errorAt(key, "%q is already set on line %d; remove one", key.Value, line)
+		}
+		seen[key.Value] = key.Line
+		if err := conform(value, valueType, key.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fieldsOf(t reflect.Type) map[string]reflect.Type {
+	fields := map[string]reflect.Type{}
+	for field := range t.Fields() {
+		name, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if option == "inline" {
+			maps.Copy(fields, fieldsOf(field.Type))
+		} else if name != "" && name != "-" {
+			fields[name] = field.Type
+		}
+	}
+	return fields
+}
+
+// Suggest words the likely fix for a name that is not among the known ones.
+func Suggest(name string, known []string) string {
+	known = slices.Sorted(slices.Values(known))
+	best, least := "", max(3, len(name)/3+1)
+	for _, candidate := range known {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
+			best, least = candidate, distance
+		}
+	}
+	if best != "" {
+		return `did you mean "` + best + `"?`
+	}
+	return "known: " + strings.Join(known, ", ")
+}

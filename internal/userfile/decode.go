@@ -1,0 +1,68 @@
+package userfile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Decode reads a YAML or JSON file into the value that target points to, by its yaml tags.
+// What the file leaves out keeps its value. Errors give the file, the line and, where there is one, the likely fix.
+func Decode(path string, target any) error {
+	text, err := ReadText(path)
+	if err != nil {
+		return err
+	}
+	if err := decode(text, target); err != nil {
+		var place *placedError
+		if errors.As(err, &place) {
+			return fmt.Errorf("%s:%w", path, err)
+		}
+		return fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	return nil
+}
+
+func decode(text string, target any) error {
+	if json.Valid([]byte(text)) {
+		text = strings.ReplaceAll(text, "\t", " ") // white space in JSON, but not everywhere in YAML
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	var document yaml.Node
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for {
+		var extra yaml.Node
+		if err := decoder.Decode(&extra); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		if !isNull(extra.Content[0]) {
+			return errorAt(extra.Content[0], "a second document begins here; keep one to a file")
+		}
+	}
+	if err := conform(document.Content[0], reflect.TypeOf(target), "the file"); err != nil {
+		return err
+	}
+	return document.Decode(target)
+}
+
+type placedError struct {
+	line, column int
+	problem      string
+}
+
+func (e *placedError) Error() string { return fmt.Sprintf("%d:%d: %s", e.line, e.column, e.problem) }
+
+func errorAt(node *yaml.Node, format string, args ...any) error {
+	return &placedError{node.Line, node.Column, fmt.Sprintf(format, args...)}
+}
