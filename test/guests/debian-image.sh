@@ -18,13 +18,21 @@ start=17MiB, type=83, bootable
 END
 write_ext4 "$raw" 17 root "$tree"
 
-boot='search --label root --set root
+cat >"$work/grub.cfg" <<END
+search --label root --set root
 linux /vmlinuz root=LABEL=root ro console=ttyS0 net.ifnames=0
 initrd /initrd.img
-boot'
-install_bios_grub "$raw" search search_label <<<"$boot"
+boot
+END
+grub=(grub-mkimage -p / -c "$work/grub.cfg" part_msdos ext2 search search_label linux boot)
 
-grub_image x86_64-efi "$work/BOOTX64.EFI" search search_label <<<"$boot"
+# BIOS: GRUB goes in the boot sector and the gap before the first partition.
+"${grub[@]}" biosdisk -O i386-pc -o "$work/core.img"
+dd if=/usr/lib/grub/i386-pc/boot.img of="$raw" bs=440 count=1 conv=notrunc status=none
+dd if="$work/core.img" of="$raw" bs=512 seek=1 conv=notrunc status=none
+
+# UEFI: GRUB goes where firmware looks when it has no boot entry.
+"${grub[@]}" -O x86_64-efi -o "$work/BOOTX64.EFI"
 mkfs.vfat -C "$work/esp" $((16 << 10)) >/dev/null
 mmd -i "$work/esp" ::EFI ::EFI/BOOT
 mcopy -i "$work/esp" "$work/BOOTX64.EFI" ::EFI/BOOT

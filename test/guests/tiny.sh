@@ -12,7 +12,7 @@ source "$here/disk.sh"
 image=${1:?usage: $0 IMAGE}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-debs=$work/debs initramfs=$work/initramfs root=$work/root raw=$work/disk.raw
+debs=$work/debs initramfs=$work/initramfs boot=$work/boot root=$work/root raw=$work/disk.raw
 
 # Each of these saves time under emulation. None belongs on a machine that matters.
 kernel_options=(
@@ -29,7 +29,8 @@ unpack_packages() {
 		exit 1
 	fi
 	release=${kernel#linux-image-}
-	(cd "$work" && apt-get download -qq -o APT::Sandbox::User=root "$kernel" busybox-static qemu-guest-agent)
+	(cd "$work" && apt-get download -qq -o APT::Sandbox::User=root \
+		"$kernel" busybox-static qemu-guest-agent syslinux syslinux-common)
 	for deb in "$work"/*.deb; do
 		dpkg-deb -x "$deb" "$debs"
 	done
@@ -49,20 +50,19 @@ add_modules() {
 }
 
 make_initramfs() {
-	mkdir -p "$initramfs"/{dev,proc,root}
+	mkdir -p "$boot" "$initramfs"/{dev,proc,root}
 	install -D "$debs/bin/busybox" "$initramfs/bin/busybox"
 	install "$here/tiny-initramfs.sh" "$initramfs/init"
 	add_modules "$initramfs/modules" virtio_pci virtio_blk virtio_scsi sd_mod virtio_console virtio_net button evdev
-	(cd "$initramfs" && find . | cpio --quiet -o -H newc) >"$root/boot/initramfs"
+	(cd "$initramfs" && find . | cpio --quiet -o -H newc) >"$boot/initrd"
 }
 
 make_root() {
 	local applet library
-	mkdir -p "$root"/{bin,boot,dev,mnt,proc,root,run,sys,tmp,usr/bin,usr/local/bin,var/lib,var/log}
+	mkdir -p "$root"/{bin,dev,mnt,proc,root,run,sys,tmp,usr/bin,usr/local/bin,var/lib,var/log}
 	install -d -m 1777 "$root/var/tmp"
 	ln -s ../run "$root/var/run"
 	cp -r "$here/tiny/." "$root"
-	cp "$debs/boot/vmlinuz-$release" "$root/boot/vmlinuz"
 
 	cp "$debs/bin/busybox" "$root/bin"
 	for applet in $("$debs/bin/busybox" --list); do
@@ -83,15 +83,22 @@ make_root() {
 	done
 }
 
+# Under emulation, SYSLINUX loads the kernel seconds sooner than GRUB.
 make_disk() {
 	truncate -s 256M "$raw"
-	sfdisk -q "$raw" <<<'start=1MiB, type=83, bootable'
-	write_ext4 "$raw" 1 tiny-root "$root"
-	install_bios_grub "$raw" <<END
-linux (hd0,msdos1)/boot/vmlinuz ${kernel_options[*]}
-initrd (hd0,msdos1)/boot/initramfs
-boot
+	sfdisk -q "$raw" <<END
+start=1MiB, size=31MiB, type=6, bootable
+start=32MiB, type=83
 END
+	write_ext4 "$raw" 32 tiny-root "$root"
+
+	cp "$debs/boot/vmlinuz-$release" "$boot/vmlinuz"
+	echo "default vmlinuz initrd=initrd ${kernel_options[*]}" >"$boot/syslinux.cfg"
+	mkfs.vfat -C "$work/fat" $((31 << 10)) >/dev/null
+	mcopy -i "$work/fat" "$boot"/* ::
+	"$debs/usr/bin/syslinux" "$work/fat"
+	dd if="$work/fat" of="$raw" bs=1M seek=1 conv=notrunc,sparse status=none
+	dd if="$debs/usr/lib/syslinux/mbr/mbr.bin" of="$raw" conv=notrunc status=none
 }
 
 unpack_packages

@@ -27,7 +27,7 @@ type process struct {
 // The size is the tiny guest's, whatever the VM's configuration says.
 func arguments(hostname string) []string {
 	return []string{
-		"-machine", "q35", "-accel", "tcg,tb-size=64", "-m", "256", "-smp", "1",
+		"-machine", "q35,smm=off", "-accel", "tcg,tb-size=64", "-m", "256", "-smp", "1",
 		"-nodefaults", "-no-user-config", "-display", "none", "-nic", "none",
 		"-smbios", "type=1,serial=ds=nocloud;h=" + strings.ReplaceAll(hostname, ",", ",,"),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + diskFile,
