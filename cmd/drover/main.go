@@ -27,6 +27,8 @@ func run() int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.AddCommand(newProviderCommand())
+	root.SetArgs(acceptSingleDashes(root, os.Args[1:]))
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "drover:", err)
 		return 1

@@ -4,6 +4,7 @@ package fake
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 
 	"drover/internal/provider"
@@ -12,8 +13,9 @@ import (
 // Backend holds its VMs in memory. Its zero value is ready.
 type Backend struct {
 	mu sync.Mutex
-	// vms is nil until the first DescribeManaged, which rebuilds it from the provider's records.
-	vms map[provider.VM]struct{}
+	// clusters has every VM, and the cluster it was given to if any.
+	// It is nil until the first DescribeManaged, which rebuilds it from the provider's records.
+	clusters map[provider.VM]string
 }
 
 func (b *Backend) CloneVM(_ context.Context, op *provider.Operation) error {
@@ -24,46 +26,59 @@ func (b *Backend) CloneVM(_ context.Context, op *provider.Operation) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.vms[vm] = struct{}{}
+	b.clusters[vm] = ""
 	return nil
 }
 
 func (b *Backend) DeleteVM(_ context.Context, op *provider.Operation) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.vms, op.VM)
+	delete(b.clusters, op.VM)
 	return nil
 }
 
 func (b *Backend) EnsureRunning(_ context.Context, op *provider.Operation) error {
-	return b.find(op.VM)
+	return b.with(op.VM, func() {})
 }
-func (b *Backend) Configure(_ context.Context, op *provider.Operation) error { return b.find(op.VM) }
-func (b *Backend) Drain(_ context.Context, op *provider.Operation) error     { return b.find(op.VM) }
 
-func (b *Backend) find(vm provider.VM) error {
+func (b *Backend) Configure(_ context.Context, op *provider.Operation) error {
+	return b.with(op.VM, func() { b.clusters[op.VM] = op.Cluster })
+}
+
+func (b *Backend) Drain(_ context.Context, op *provider.Operation) error {
+	return b.with(op.VM, func() { b.clusters[op.VM] = "" })
+}
+
+func (b *Backend) with(vm provider.VM, change func()) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if _, exists := b.vms[vm]; !exists {
+	if _, exists := b.clusters[vm]; !exists {
 		return fmt.Errorf("VM %s does not exist", vm.Ref)
 	}
+	change()
 	return nil
 }
 
 func (b *Backend) DescribeManaged(_ context.Context, known []provider.VM) (provider.Inventory, error) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.vms == nil {
-		b.vms = make(map[provider.VM]struct{}, len(known))
+	if b.clusters == nil {
+		b.clusters = make(map[provider.VM]string, len(known))
 		for _, vm := range known {
-			b.vms[vm] = struct{}{}
+			b.clusters[vm] = ""
 		}
 	}
+	unmatched := maps.Clone(b.clusters)
+	b.mu.Unlock()
+
 	var inventory provider.Inventory
 	for _, vm := range known {
-		if _, exists := b.vms[vm]; !exists {
+		if _, exists := unmatched[vm]; !exists {
 			inventory.Gone = append(inventory.Gone, vm)
 		}
+		delete(unmatched, vm)
+	}
+	for vm, cluster := range unmatched {
+		inventory.Unknown = append(inventory.Unknown, provider.FoundVM{VM: vm, Free: cluster == "", Cluster: cluster})
 	}
 	return inventory, nil
 }

@@ -47,8 +47,6 @@ func (s *service) toWire(m *provider.Machine) *capacity.Machine {
 		ShardMetadata: m.Metadata,
 		LastError:     m.LastError,
 	}
-	// With no replica shape of its own, an offering's replica is the whole machine.
-	wire.Resources = wire.Allocatable
 	if len(profile.Resources) > 0 {
 		wire.Resources = &capacity.Resources{Resources: profile.Resources}
 	}

@@ -1,0 +1,76 @@
+// Package backendtest checks what the provider relies on in every backend.
+package backendtest
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"drover/internal/provider"
+)
+
+// Label is the provider label that the backend under test must have.
+const Label = "suite"
+
+// Run checks a new backend that can make a VM of the type in the zone. It leaves no VM behind.
+func Run(t *testing.T, backend provider.Backend, instanceType provider.InstanceType, zone string) {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	machineID := Label + "/OnDemand/" + instanceType.Name + "/" + zone + "/000"
+	operation := func(id string, vm provider.VM) *provider.Operation {
+		return &provider.Operation{
+			ID: id, VM: vm, Type: instanceType, Zone: zone, Cluster: "blue", Blob: []byte("true\n"),
+			Persist: func(provider.Progress) error { return nil },
+		}
+	}
+	creation := func(id string) *provider.Operation {
+		return operation(id, provider.VM{MachineID: machineID, CreatedBy: id})
+	}
+	// twice repeats a call, as a restart just before its result was saved does.
+	twice := func(call func(context.Context, *provider.Operation) error, op *provider.Operation) {
+		t.Helper()
+		require.NoError(t, call(ctx, op))
+		require.NoError(t, call(ctx, op))
+	}
+	describe := func(known ...provider.VM) provider.Inventory {
+		t.Helper()
+		inventory, err := backend.DescribeManaged(ctx, known)
+		require.NoError(t, err)
+		return inventory
+	}
+	require.Zero(t, describe())
+
+	unsaved := creation("op-unsaved")
+	unsaved.Persist = func(provider.Progress) error { return errors.New("disk full") }
+	require.ErrorContains(t, backend.CloneVM(ctx, unsaved), "disk full")
+	require.Zero(t, describe(), "no VM is made before its name is saved")
+	twice(backend.DeleteVM, unsaved)
+
+	create := creation("op-create")
+	twice(backend.CloneVM, create)
+	vm := provider.VM{MachineID: machineID, Ref: create.Progress.Ref, CreatedBy: create.ID}
+	require.Regexp(t, "^"+zone+"/.", vm.Ref)
+	require.Zero(t, describe(vm))
+	require.Equal(t, []provider.FoundVM{{VM: vm, Free: true}}, describe().Unknown)
+
+	configure := operation("op-configure", vm)
+	twice(backend.EnsureRunning, configure)
+	twice(backend.Configure, configure)
+	require.Equal(t, []provider.FoundVM{{VM: vm, Cluster: "blue"}}, describe().Unknown)
+	twice(backend.Drain, operation("op-drain", vm))
+	require.Equal(t, []provider.FoundVM{{VM: vm, Free: true}}, describe().Unknown)
+
+	// A record of an earlier VM in the same place reaches nothing.
+	earlier := vm
+	earlier.CreatedBy = "op-earlier"
+	require.Error(t, backend.EnsureRunning(ctx, operation("op-stale", earlier)))
+	require.NoError(t, backend.DeleteVM(ctx, operation("op-stale", earlier)))
+	require.Zero(t, describe(vm))
+
+	twice(backend.DeleteVM, operation("op-delete", vm))
+	require.Equal(t, provider.Inventory{Gone: []provider.VM{vm}}, describe(vm))
+	require.Error(t, backend.EnsureRunning(ctx, operation("op-late", vm)))
+}
