@@ -81,12 +81,12 @@ func (s script) output(ctx context.Context, guest Guest, stdin string, args ...s
 	return strings.TrimSpace(result.Stdout), nil
 }
 
-// escape makes text printable ASCII. The prelude turns it back.
+// escape makes text a printf format in printable ASCII. The prelude turns it back.
 func escape(text string) string {
 	var escaped strings.Builder
 	for _, b := range []byte(text) {
-		if b < ' ' || b > '~' || b == '\\' {
-			fmt.Fprintf(&escaped, `\0%03o`, b)
+		if b < ' ' || b > '~' || b == '\\' || b == '%' {
+			fmt.Fprintf(&escaped, `\%03o`, b)
 		} else {
 			escaped.WriteByte(b)
 		}

@@ -57,11 +57,11 @@ func scrub(output string, blob []byte) string {
 	}
 	// Longest first, so that hiding one secret cannot break up another.
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	output = secretShape.ReplaceAllString(output, redacted)
+	var pairs []string
 	for _, secret := range secrets {
-		output = strings.ReplaceAll(output, secret, "\x00")
+		pairs = append(pairs, secret, redacted)
 	}
-	return strings.ReplaceAll(output, "\x00", redacted)
+	return strings.NewReplacer(pairs...).Replace(secretShape.ReplaceAllString(output, redacted))
 }
 
 // captures returns what the pattern's groups match, except variables and paths.

@@ -15,9 +15,10 @@ claim() {
 		fi
 		return 0
 	fi
-	# The owner is looked at before its result, because it may finish in between.
+	# The owner is looked at first, because it may finish or give its claim back in between.
 	verdict=running
-	if [ -s "$job/pid" ] && ! kill -0 "$(cat "$job/pid")" 2>/dev/null; then
+	owner=$(cat "$job/pid" 2>/dev/null)
+	if [ -n "$owner" ] && ! kill -0 "$owner" 2>/dev/null && [ "$(cat "$job/pid" 2>/dev/null)" = "$owner" ]; then
 		verdict=killed
 	fi
 	if [ -e "$job/result" ]; then

@@ -7,11 +7,12 @@ HOME=$root/root
 export PATH HOME
 umask 077
 
-# Arguments arrive with octal escapes for all but printable ASCII.
+# Arguments arrive as printf formats. The dots protect a leading dash and trailing newlines.
 for arg in "$@"; do
 	shift
 	case $arg in *\\*)
-		arg=$(printf '%b.' "$arg")
+		arg=$(printf ".$arg.")
+		arg=${arg#.}
 		arg=${arg%.}
 		;;
 	esac

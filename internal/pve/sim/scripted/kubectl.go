@@ -24,6 +24,7 @@ func kubectl(c *call) error {
 	format := flags.StringP("output", "o", "", "")
 	raw := flags.String("raw", "", "")
 	grace := flags.Int("grace-period", defaultGraceSeconds, "")
+	flags.StringP("filename", "f", "", "")
 	flags.BoolP("all-namespaces", "A", false, "")
 	for _, name := range []string{"force", "ignore-daemonsets", "delete-emptydir-data", "ignore-not-found", "no-headers"} {
 		flags.Bool(name, false, "")
