@@ -25,3 +25,5 @@ rm -f "$tree"/etc/ssh/ssh_host_* "$tree"/var/lib/dbus/machine-id "$tree"/etc/res
 echo debian >"$tree/etc/hostname"
 printf '127.0.0.1 localhost\n::1 localhost\n' >"$tree/etc/hosts"
 echo 'LABEL=root / ext4 defaults 0 1' >"$tree/etc/fstab"
+# With no locale set, cloud-init tries to generate one and fails.
+echo LANG=C.UTF-8 >"$tree/etc/default/locale"

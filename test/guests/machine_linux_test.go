@@ -44,7 +44,7 @@ func boot(t *testing.T, launcher []string, image, options string) *machine {
 	t.Cleanup(func() {
 		if t.Failed() {
 			console, _ := os.ReadFile(filepath.Join(dir, "console.log"))
-			t.Logf("console:\n%s", console)
+			t.Logf("end of the console:\n%s", console[max(0, len(console)-8<<10):])
 		}
 	})
 	_, m.ended = start(t, dir, slices.Concat(launcher, strings.Fields(`qemu-system-x86_64
