@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/pve/sim/guest"
+	"drover/internal/pve/sim/scripted"
 )
 
 // Names in a cluster started with the default Config.
@@ -30,7 +31,7 @@ type Config struct {
 	NodeMemoryMiB int        // 256 GiB
 	// OldHTTP acts as pve-http-server did before 2025: a 64 KiB body limit, and no message in error bodies.
 	OldHTTP bool
-	// NewGuest makes the inside of a VM at its first start. Without it, no VM's agent ever answers.
+	// NewGuest makes the inside of a VM at its first start. The default is scripted.New.
 	NewGuest func(vmid int) guest.Guest
 }
 
@@ -145,6 +146,9 @@ func (cfg Config) withDefaults() Config {
 		s := &cfg.Storages[i]
 		s.Content = cmp.Or(s.Content, "images,rootdir")
 		s.Shared = s.Shared || slices.Contains([]string{"nfs", "cifs", "rbd", "cephfs", "iscsi", "zfs"}, s.Type)
+	}
+	if cfg.NewGuest == nil {
+		cfg.NewGuest = func(int) guest.Guest { return scripted.New() }
 	}
 	if cfg.Templates == nil {
 		cfg.Templates = []Template{{VMID: DefaultTemplate}}

@@ -10,7 +10,7 @@ import (
 
 func (c *Cluster) powerOn(v *vm) error {
 	v.config, v.pending = v.config.merged(v.pending), nil
-	if v.guest == nil && c.cfg.NewGuest != nil && !v.container {
+	if v.guest == nil && !v.container {
 		v.guest = c.cfg.NewGuest(v.id)
 	}
 	if g := v.guest; g != nil {
