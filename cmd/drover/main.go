@@ -27,7 +27,7 @@ func run() int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newProviderCommand())
+	root.AddCommand(newProviderCommand(), newSimCommand(), newDemoCommand())
 	root.SetArgs(acceptSingleDashes(root, os.Args[1:]))
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "drover:", err)

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/demo"
+)
+
+func newDemoCommand() *cobra.Command {
+	var onSimulator bool
+	var guests string
+	cmd := &cobra.Command{
+		Use:     "demo",
+		Short:   "Take one machine through Create, Configure, Drain and Delete",
+		Example: "  drover demo --sim\n  drover demo --sim --guests qemu",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !onSimulator {
+				return errors.New("the demo needs --sim")
+			}
+			if guests != "scripted" && guests != "qemu" {
+				return fmt.Errorf("--guests is %q, and must be scripted or qemu", guests)
+			}
+			return demo.OnSimulator(cmd.Context(), cmd.OutOrStdout(), guests == "qemu")
+		},
+	}
+	cmd.Flags().BoolVar(&onSimulator, "sim", false, "use the Proxmox simulator, which needs no root")
+	cmd.Flags().StringVar(&guests, "guests", "scripted", "what runs in the simulator's VMs: scripted, or qemu for a real Linux guest")
+	return cmd
+}
