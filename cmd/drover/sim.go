@@ -88,7 +88,7 @@ func (f *simFlags) run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer cluster.Close()
-	if _, err := publishSim(cluster, dir); err != nil {
+	if err := publishSim(cluster, dir); err != nil {
 		return err
 	}
 	fmt.Fprintf(out, "Simulating Proxmox VE at %s; see %s\n", cluster.URL(), filepath.Join(dir, simInfoFile))
@@ -146,7 +146,7 @@ func (f *simFlags) latencies() (l *sim.Latencies, err error) {
 }
 
 // publishSim writes the CA, Drover's token and, last, sim.json.
-func publishSim(cluster *sim.Cluster, dir string) (simInfo, error) {
+func publishSim(cluster *sim.Cluster, dir string) error {
 	info := simInfo{
 		APIURL: cluster.URL(), CAFile: filepath.Join(dir, "ca.pem"), Pool: cluster.Pool(),
 		TokenID: cluster.Token().ID, TokenFile: filepath.Join(dir, "token"), AdminToken: cluster.AdminToken().Value(),
@@ -154,13 +154,13 @@ func publishSim(cluster *sim.Cluster, dir string) (simInfo, error) {
 	}
 	encoded, err := json.MarshalIndent(info, "", "  ")
 	if err != nil {
-		return info, err
+		return err
 	}
 	if err := atomicfile.Write(info.CAFile, cluster.CAPEM(), 0o644); err != nil {
-		return info, err
+		return err
 	}
 	if err := atomicfile.Write(info.TokenFile, []byte(cluster.Token().Secret), 0o600); err != nil {
-		return info, err
+		return err
 	}
-	return info, atomicfile.Write(filepath.Join(dir, simInfoFile), append(encoded, '\n'), 0o600)
+	return atomicfile.Write(filepath.Join(dir, simInfoFile), append(encoded, '\n'), 0o600)
 }

@@ -59,9 +59,11 @@ func (c *Cluster) furnish(v *vm, wanted config) error {
 func (c *Cluster) convertToTemplate(v *vm) {
 	v.config["template"] = "1"
 	for _, d := range v.config.disks() {
-		if volume := c.volumeOf(d, v.node); volume != nil && !d.fresh() && c.storage(d.storage).links() {
+		volume := c.volumeOf(d, v.node)
+		_, number, own := strings.Cut(d.volume, fmt.Sprintf("vm-%d-disk-", v.id))
+		if volume != nil && own && !d.fresh() && c.storage(d.storage).links() {
 			delete(c.volumes, volume.key())
-			volume.ID = d.storage + ":base-" + volume.ID[strings.LastIndex(volume.ID, "vm-")+len("vm-"):]
+			volume.ID = fmt.Sprintf("%s:base-%d-disk-%s", d.storage, v.id, number)
 			c.volumes[volume.key()] = volume
 			v.config[d.key] = d.on(volume)
 		}

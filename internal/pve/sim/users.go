@@ -8,6 +8,7 @@ import (
 
 func accessRoutes() []*route {
 	roles, users := on("/access", "Sys.Modify"), on("/access/groups", "User.Modify")
+	acl := func(r *call) error { return r.require(cleanPath(r.args.str("path")), "Permissions.Modify") }
 	id := text.format(`^[A-Za-z0-9._-]+$`, "value contains invalid characters")
 	return []*route{
 		newRoute("GET /access/permissions", anyone, (*call).permissions, schema{"path": text}),
@@ -22,7 +23,7 @@ func accessRoutes() []*route {
 		newRoute("POST /access/users/{userid}/token/{tokenid}", users, quorate((*call).createToken), schema{"privsep": boolean, "comment": text}),
 		newRoute("DELETE /access/users/{userid}/token/{tokenid}", users, quorate((*call).deleteToken), nil),
 		newRoute("GET /access/acl", anyone, (*call).listACL, nil),
-		newRoute("PUT /access/acl", on("{path}", "Permissions.Modify"), quorate((*call).updateACL), schema{
+		newRoute("PUT /access/acl", acl, quorate((*call).updateACL), schema{
 			"path": text.must(), "roles": array.must(), "users": array, "tokens": array, "propagate": boolean, "delete": boolean,
 		}),
 	}
