@@ -101,7 +101,7 @@ func TestNodeIsRetiredBeforeItsCredentialGoes(t *testing.T) {
 	onEveryShell(t, func(t *testing.T, c Config, g execFunc) {
 		sh(t, g, `mkdir -p usr/local/bin etc/kubernetes var/lib/cni/networks; echo x >etc/kubernetes/kubelet.conf
 			for tool in kubectl kubeadm systemctl; do
-				printf '%s\n' '#!/bin/sh' 'echo "${0##*/} $1" >>$HOME/log' 'case $1 in
+				printf '%s\n' '#!/bin/sh' 'case $1 in patch | replace) cat ;; esac' 'echo "${0##*/} $1" >>$HOME/log' 'case $1 in
 					delete | is-active) exit 1 ;;
 					get) if [ "$2" = pods ]; then echo end-of-list; else echo true - True - fine; fi ;;
 				esac' >usr/local/bin/$tool
@@ -111,6 +111,6 @@ func TestNodeIsRetiredBeforeItsCredentialGoes(t *testing.T) {
 		require.NoError(t, c.Drain(t.Context(), g, operation("op-1", "")))
 		require.NoError(t, c.Configure(t.Context(), g, operation("op-2", "true")))
 		assert.Equal(t, "kubectl drain,kubectl get,kubectl get,systemctl stop,systemctl is-active,"+
-			"kubectl delete,kubectl patch,kubeadm reset,kubectl get,kubectl uncordon,", sh(t, g, `tr '\n' , <root/log; ls var/lib/cni`))
+			"kubectl delete,kubectl get,kubectl patch,kubectl replace,kubeadm reset,kubectl get,kubectl uncordon,", sh(t, g, `tr '\n' , <root/log; ls var/lib/cni`))
 	})
 }

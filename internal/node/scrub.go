@@ -25,8 +25,10 @@ var (
 	// Secrets by what they are called: NAME=value, --name value, YAML and JSON keys, bearer tokens and URL passwords.
 	namedSecret = regexp.MustCompile(`(?im)(?:` + secretName + `=|--` + secretName + `[ \t]+|^[ \t-]*` + secretName +
 		`:[ \t]+|"` + secretName + `":[ \t]*|bearer )` + secretValue + `|://[^\s/:@]+:([^\s/@]+)@`)
-	word       = regexp.MustCompile(`[\w+/-]{8,}`)
-	wordPieces = regexp.MustCompile(`[A-Za-z0-9]{12,}`)
+	// kubectl logs each failed discovery before it gives the same reason plainly.
+	kubectlNoise = regexp.MustCompile(`(?m)^E\d{4} .* memcache\.go:.*$`)
+	word         = regexp.MustCompile(`[\w+/-]{8,}`)
+	wordPieces   = regexp.MustCompile(`[A-Za-z0-9]{12,}`)
 )
 
 // excerpt makes the end of a command's output fit for an error: one short line, without secrets.
@@ -36,7 +38,7 @@ func excerpt(output string, blob []byte) string {
 			return r
 		}
 		return ' '
-	}, scrub(output, blob))
+	}, scrub(kubectlNoise.ReplaceAllString(output, ""), blob))
 	text = strings.Join(strings.Fields(text), " ")
 	if len(text) > maxExcerpt {
 		text = "..." + strings.ToValidUTF8(text[len(text)-maxExcerpt:], "")

@@ -21,6 +21,7 @@ echo "bad token: rejected by node-pool-12"`
 		"9f86d081884c7d659a2f is not 1111aaaa2222bbbb":    "[redacted] is not 1111aaaa2222bbbb",
 		"GET https://me:hunter2@host/ Bearer fetched":     "GET https://me:[redacted]@host/ Bearer [redacted]",
 		"-----BEGIN EC PRIVATE KEY-----\nMHcC":            "[redacted]",
+		"E0102 03:04:05.6 7 memcache.go:265] no\nrefused": "refused",
 		"one\n\x1b[1mtwo\x00\n":                           "one [1mtwo",
 
 		"bad token: rejected by node-pool-12":                    "bad token: rejected by node-pool-12",

@@ -5,8 +5,10 @@ retire_node() {
 	kube delete node "$node" --ignore-not-found --wait=false && return
 	# The kubelet's credential may not delete its Node, but may report on it.
 	[ ! -s "$kubelet_config" ] || KUBECONFIG=$kubelet_config
-	kube patch node "$node" --subresource=status \
-		-p '{"status":{"conditions":[{"type":"Ready","status":"False","reason":"Drained","message":"the machine has left the cluster"}]}}' && return
+	# Patching the status in place would begin by reading it, which that credential may not do either.
+	kube get node "$node" -o json |
+		kubectl patch --local -f - -o json -p '{"status":{"conditions":[{"type":"Ready","status":"False","reason":"Drained","message":"the machine has left the cluster"}]}}' |
+		kube replace --raw "/api/v1/nodes/$node/status" -f - && return
 	# Failing that, the control plane notices the kubelet's silence within a minute.
 	tries=0
 	while [ "$tries" -lt 30 ] && read_node && [ "$ready" = True ]; do

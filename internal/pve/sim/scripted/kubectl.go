@@ -23,6 +23,7 @@ func kubectl(c *call) error {
 	config := flags.String("kubeconfig", cmp.Or(c.env["KUBECONFIG"], c.env["HOME"]+"/.kube/config"), "")
 	format := flags.StringP("output", "o", "", "")
 	raw := flags.String("raw", "", "")
+	local := flags.Bool("local", false, "")
 	grace := flags.Int("grace-period", defaultGraceSeconds, "")
 	flags.StringP("filename", "f", "", "")
 	flags.BoolP("all-namespaces", "A", false, "")
@@ -59,9 +60,12 @@ func kubectl(c *call) error {
 		return c.drain(*grace)
 	case "delete node":
 		return c.forbid("nodes", name, "delete")
-	case "patch node":
-		// The stand-in kubelet reports again at once, so a patched status is never seen.
-		return c.println("node/"+name, "patched")
+	case "patch ", "replace ":
+		// The stand-in kubelet reports again at once, so a changed status is never seen.
+		if *local || *raw == "/api/v1/nodes/"+c.nodeName()+"/status" {
+			c.args = nil
+			return cat(c)
+		}
 	case "create ":
 		if strings.HasSuffix(*raw, "/eviction") {
 			return c.createEviction()
