@@ -77,13 +77,13 @@ func writeFile(t *testing.T, content string) string {
 func TestURLsAreTakenAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range map[string]string{
 		"https://pve1:8006":                "https://pve1:8006/api2/json",
-		" HTTPS://PVE1:8006/api2/json/ ":   "https://pve1:8006/api2/json",
+		"HTTPS://PVE1:8006/api2/json/":     "https://pve1:8006/api2/json",
 		"https://pve1:8006/#v1:0:18:4::::": "https://pve1:8006/api2/json",
 		"pve1":                             "https://pve1:8006/api2/json",
 		"[::1]":                            "https://[::1]:8006/api2/json",
 		"https://proxy/pve/API2/JSON":      "https://proxy/pve/api2/json",
 	} {
-		got, err := baseURL(typed)
+		got, err := baseURL(" " + typed + "\n")
 		require.NoError(t, err, typed)
 		assert.Equal(t, want, got, typed)
 	}

@@ -129,8 +129,16 @@ func MayHaveRun(err error) bool {
 
 // IsTransient reports whether err is of a kind that passes by itself.
 func IsTransient(err error) bool {
-	return IsUnanswered(err) || isWordless(err) || Status(err) == http.StatusTooManyRequests ||
-		Says(err, "got timeout", "lock request timeout", "timed out", "is locked", "no quorum", "checksum mismatch", workerLost)
+	return IsUnanswered(err) || isWordless(err) || isFailedRead(err) || Status(err) == http.StatusTooManyRequests ||
+		Says(err, "got timeout", "lock request timeout", "timed out", "is locked", "no quorum", "checksum mismatch",
+			"is not online", "ipcc_send_rec", workerLost)
+}
+
+// isFailedRead reports whether the server failed on a read, rather than answering it with bad news.
+func isFailedRead(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Status == http.StatusInternalServerError && strings.HasPrefix(e.Call, http.MethodGet) &&
+		!Says(err, "Agent error", "is not running", "unable to get any free VMID")
 }
 
 // IsMisplaced reports whether the node does not hold the VM, which has either moved or been destroyed.
@@ -149,7 +157,8 @@ func fromGateway(err error) bool {
 }
 
 // blamesEndpoint reports whether another node of the cluster might do better.
+// One whose cluster file system is down cannot check a token.
 func blamesEndpoint(err error) bool {
 	_, lost := errors.AsType[*ConnError](err)
-	return lost || fromGateway(err) || IsNodeDown(err) || Says(err, "no quorum")
+	return lost || fromGateway(err) || IsNodeDown(err) || Says(err, "no quorum") || Status(err) == http.StatusUnauthorized
 }

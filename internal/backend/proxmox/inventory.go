@@ -59,6 +59,14 @@ func (b *Backend) DescribeManaged(ctx context.Context, known []provider.VM) (pro
 		remembered: b.verdicts.markers, learnt: map[appearance]marker{}, silent: map[string]bool{},
 		seesOnlyPool: sync.OnceValues(func() (bool, error) { return b.seesOnlyPool(ctx) }),
 	}
+	// What a run that is cut short has learnt gives the next one a start.
+	complete := false
+	defer func() {
+		if !complete {
+			maps.Insert(s.learnt, maps.All(s.remembered))
+		}
+		b.verdicts.markers = s.learnt
+	}()
 
 	accounted := make(map[int]bool, len(known))
 	for _, owner := range known {
@@ -81,7 +89,7 @@ func (b *Backend) DescribeManaged(ctx context.Context, known []provider.VM) (pro
 			return provider.Inventory{}, fmt.Errorf("check VM %d: %w", id, err)
 		}
 	}
-	b.verdicts.markers = s.learnt
+	complete = true
 	return s.inventory, nil
 }
 

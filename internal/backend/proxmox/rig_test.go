@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -219,7 +220,7 @@ func (r *rig) addStranger(vmid int, node, pool string) {
 		after, _ := r.VM(vmid)
 		assert.Equal(r.t, before, after)
 		assert.Empty(r.t, r.Requests(sim.Match{VMID: vmid, Where: func(req sim.Request) bool {
-			return req.Time.After(since) && req.Method != "GET" && !strings.HasSuffix(req.Path, "/ping")
+			return req.Time.After(since) && req.Method != http.MethodGet && !strings.HasSuffix(req.Path, "/ping")
 		}}))
 	})
 }
