@@ -27,6 +27,10 @@ type appearance struct {
 }
 
 func appearanceOf(row pve.Resource) appearance {
+	// The name comes late and goes with a node's broadcasts, so it counts only where the tags say nothing.
+	if slices.Contains(pve.SplitTags(row.Tags), fleetTag) {
+		row.Name = ""
+	}
 	return appearance{int(row.VMID), row.Name, row.Tags, row.Pool}
 }
 

@@ -25,6 +25,7 @@ func TestOnlyThisProvidersVMsAreFound(t *testing.T) {
 		r.must(r.AddVM(sim.VM{VMID: 206, Pool: r.Pool(), Config: map[string]string{"description": original["description"], "tags": original["tags"]}}))
 
 		assert.Equal(t, provider.Inventory{Unknown: []provider.FoundVM{{VM: adopted}}}, r.describe(own))
+		r.Broadcast()
 		r.ResetRequests()
 		assert.Zero(t, r.describe(own, adopted))
 		assert.LessOrEqual(t, r.calls(), 2)
