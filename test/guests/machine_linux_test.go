@@ -21,7 +21,8 @@ import (
 	"drover/internal/wait"
 )
 
-const patience = 5 * time.Minute
+// patience allows for Debian under emulation on a busy machine.
+const patience = 8 * time.Minute
 
 // machine is a running QEMU with an agent, a monitor and a serial console.
 type machine struct {
