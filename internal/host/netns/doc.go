@@ -1,0 +1,2 @@
+// Package netns makes, names and enters Linux network namespaces. A namespace is an open file.
+package netns
