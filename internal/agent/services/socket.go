@@ -1,0 +1,107 @@
+//go:build linux
+
+package services
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxSocketPath = 107
+
+// withAddress calls use with an address for the socket at path, however deep its directory.
+func withAddress(path string, use func(address string) error) error {
+	if len(path) <= maxSocketPath {
+		return use(path)
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
+}
+
+// listen replaces whatever is at path with a socket that only root can reach.
+func listen(path string) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("listening on %s: %w", path, err)
+	}
+	bind := func(address string) error { return unix.Bind(fd, &unix.SockaddrUnix{Name: address}) }
+	// The file takes its mode from the socket.
+	if err = errors.Join(removeFile(path), unix.Fchmod(fd, 0o600)); err == nil {
+		err = withAddress(path, bind)
+	}
+	if err == nil {
+		err = unix.Listen(fd, 128)
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, fmt.Errorf("listening on %s: %w", path, err)
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// exchange sends one JSON line, with a file if there is one, and reads the answer.
+func exchange(ctx context.Context, path string, timeout time.Duration, question any, file *os.File, answer any) error {
+	const maxAnswer = 16 << 20
+	line, err := json.Marshal(question)
+	if err != nil {
+		return err
+	}
+	var conn *net.UnixConn
+	if err := withAddress(path, func(address string) (err error) {
+		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
+		return err
+	}); err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+
+	var rights []byte
+	if file != nil {
+		rights = unix.UnixRights(int(file.Fd()))
+	}
+	if _, _, err = conn.WriteMsgUnix(line[:1], rights, nil); err == nil {
+		_, err = conn.Write(append(line[1:], '\n'))
+	}
+	if err == nil {
+		err = json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(answer)
+	}
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// receive is the other end of exchange. The caller closes the file, which may be nil.
+func receive(conn *net.UnixConn) (question request, file *os.File, err error) {
+	first, control := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := conn.ReadMsgUnix(first, control)
+	if err != nil {
+		return request{}, nil, err
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) > 0 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 {
+			file = os.NewFile(uintptr(fds[0]), "passed file")
+		}
+	}
+	rest, err := bufio.NewReader(conn).ReadBytes('\n')
+	if err == nil {
+		err = json.Unmarshal(append(first, rest...), &question)
+	}
+	return question, file, err
+}
