@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"syscall"
@@ -62,6 +64,11 @@ func (s Spec) restrictThread() error {
 			return fmt.Errorf("enter network namespace %s: %w", s.Namespace.Name(), err)
 		}
 	}
+	if len(s.Devices) > 0 {
+		if err := s.privateDev(); err != nil {
+			return fmt.Errorf("make a private /dev: %w", err)
+		}
+	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("set no_new_privs: %w", err)
 	}
@@ -82,4 +89,35 @@ func (s Spec) restrictThread() error {
 			return fmt.Errorf("drop capabilities (this needs root): %w", err)
 		}
 	}
+}
+
+// privateDev moves the thread to a mount namespace whose /dev has copies of the devices.
+func (s Spec) privateDev() error {
+	nodes := map[string]unix.Stat_t{}
+	for _, device := range append([]string{os.DevNull}, s.Devices...) {
+		var stat unix.Stat_t
+		if err := unix.Stat(device, &stat); err != nil {
+			return fmt.Errorf("%s: %w", device, err)
+		}
+		nodes["/dev/"+filepath.Base(device)] = stat
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	// Without this, the next mount would cover the host's /dev too.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Mount("dev", "/dev", "tmpfs", unix.MS_NOSUID|unix.MS_NOEXEC, "mode=755,size=4k"); err != nil {
+		return err
+	}
+	for path, stat := range nodes {
+		if err := unix.Mknod(path, stat.Mode&unix.S_IFMT|0o600, int(stat.Rdev)); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		if err := os.Chown(path, int(s.UID), int(s.UID)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -37,6 +37,9 @@ type Spec struct {
 	UID uint32
 	// Capabilities are all that a process with a UID keeps, such as unix.CAP_NET_RAW.
 	Capabilities []uintptr
+	// Devices, if any, are all that the process finds in a /dev of its own, besides /dev/null.
+	// It may use them whatever their mode on the host.
+	Devices []string
 	// Files become descriptors 3, 4 and so on, in blocking mode. The caller closes its own.
 	Files []*os.File
 }
