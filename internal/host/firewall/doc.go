@@ -1,0 +1,2 @@
+// Package firewall makes an nftables table match a description of it, in one transaction.
+package firewall

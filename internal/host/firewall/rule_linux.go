@@ -1,0 +1,137 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"net"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// Rule is a rule, or a part of one.
+type Rule []expr.Any
+
+// When joins conditions and actions into a rule.
+func When(parts ...Rule) Rule { return slices.Concat(parts...) }
+
+// Field is something in or about a packet. Test the protocol before a field of that protocol.
+type Field struct {
+	kind   nftables.SetDatatype
+	meta   expr.MetaKey
+	base   expr.PayloadBase
+	offset uint32
+	size   uint32 // zero for meta fields
+	mask   []byte
+}
+
+var (
+	InLink  = Field{kind: nftables.TypeIFName, meta: expr.MetaKeyIIFNAME}
+	OutLink = Field{kind: nftables.TypeIFName, meta: expr.MetaKeyOIFNAME}
+
+	DestinationMAC = header(nftables.TypeEtherAddr, expr.PayloadBaseLLHeader, 0, 6)
+	SourceMAC      = header(nftables.TypeEtherAddr, expr.PayloadBaseLLHeader, 6, 6)
+	SourceIP       = header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 12, 4)
+	DestinationIP  = header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 16, 4)
+
+	ARPSenderMAC = header(nftables.TypeEtherAddr, expr.PayloadBaseNetworkHeader, 8, 6)
+	ARPSenderIP  = header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 14, 4)
+	ARPTargetIP  = header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 24, 4)
+
+	// Unlike `meta protocol`, this sees a VLAN tag rather than what it wraps.
+	etherType       = header(nftables.TypeEtherType, expr.PayloadBaseLLHeader, 12, 2)
+	arpFormat       = header(nftables.TypeInteger, expr.PayloadBaseNetworkHeader, 0, 6)
+	transport       = Field{kind: nftables.TypeInetProto, meta: expr.MetaKeyL4PROTO}
+	sourcePort      = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0, 2)
+	destinationPort = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2, 2)
+)
+
+var (
+	IPv4 = etherType.Is(bigEndian(unix.ETH_P_IP))
+	// ARP matches only ARP for IPv4 over Ethernet, where the ARP fields lie as above.
+	ARP = When(etherType.Is(bigEndian(unix.ETH_P_ARP)), arpFormat.Is([]byte{0, 1, 8, 0, 6, 4}))
+
+	Accept = Rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	Drop   = Rule{&expr.Verdict{Kind: expr.VerdictDrop}}
+)
+
+// Goto continues in another chain and does not come back.
+func Goto(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
+
+// UDPFrom matches UDP by its source port.
+func UDPFrom(port uint16) Rule {
+	return When(transport.Is([]byte{unix.IPPROTO_UDP}), sourcePort.Is(bigEndian(port)))
+}
+
+// UDPTo matches UDP by its destination port.
+func UDPTo(port uint16) Rule {
+	return When(transport.Is([]byte{unix.IPPROTO_UDP}), destinationPort.Is(bigEndian(port)))
+}
+
+// LinkName is a whole name as a value of InLink or OutLink.
+func LinkName(name string) []byte {
+	value := make([]byte, unix.IFNAMSIZ)
+	copy(value, name)
+	return value
+}
+
+// Is matches when the field starts with value.
+func (f Field) Is(value []byte) Rule {
+	return append(f.load(1), &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: value})
+}
+
+// Prefix is the field with all but its first bits cleared.
+func (f Field) Prefix(bits int) Field {
+	f.mask = net.CIDRMask(bits, int(f.size)*8)
+	return f
+}
+
+// Rewrite overwrites a header field that no checksum covers.
+func (f Field) Rewrite(value []byte) Rule {
+	return Rule{
+		&expr.Immediate{Register: 1, Data: value},
+		&expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: f.base, Offset: f.offset, Len: f.size},
+	}
+}
+
+// In matches when the fields, taken together, are a member of the set.
+func In(set string, fields ...Field) Rule { return lookup(set, false, fields) }
+
+// NotIn is the opposite of In.
+func NotIn(set string, fields ...Field) Rule { return lookup(set, true, fields) }
+
+func lookup(set string, invert bool, fields []Field) Rule {
+	var rule Rule
+	var words uint32
+	for _, field := range fields {
+		rule = append(rule, field.load(register(words))...)
+		words += (field.kind.Bytes + 3) / 4
+	}
+	return append(rule, &expr.Lookup{SourceRegister: 1, SetName: set, Invert: invert})
+}
+
+// register names the register at an offset as the kernel does when it lists rules, so that they compare equal.
+func register(words uint32) uint32 {
+	if words%4 == 0 {
+		return unix.NFT_REG_1 + words/4
+	}
+	return unix.NFT_REG32_00 + words
+}
+
+func (f Field) load(register uint32) Rule {
+	if f.size == 0 {
+		return Rule{&expr.Meta{Key: f.meta, Register: register}}
+	}
+	rule := Rule{&expr.Payload{DestRegister: register, Base: f.base, Offset: f.offset, Len: f.size}}
+	if f.mask != nil {
+		rule = append(rule, &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: f.size, Mask: f.mask, Xor: make([]byte, f.size)})
+	}
+	return rule
+}
+
+func header(kind nftables.SetDatatype, base expr.PayloadBase, offset, size uint32) Field {
+	return Field{kind: kind, base: base, offset: offset, size: size}
+}
+
+func bigEndian(n uint16) []byte { return binary.BigEndian.AppendUint16(nil, n) }

@@ -1,0 +1,58 @@
+package firewall
+
+import "github.com/google/nftables"
+
+// Table is everything that one nftables table should hold. Keep what changes often in Sets: their members are
+// updated in place, whereas any other difference replaces the table.
+type Table struct {
+	Family nftables.TableFamily
+	Name   string
+	Sets   []Set
+	Chains []Chain
+}
+
+// Chain is a list of rules. One with a Hook drops what no rule accepts, so that emptying it lets nothing through.
+type Chain struct {
+	Name     string
+	Hook     *nftables.ChainHook
+	Priority nftables.ChainPriority
+	Rules    []Rule
+}
+
+// Set holds keys made by Key.
+type Set struct {
+	Name    string
+	Fields  []Field
+	Members []string
+}
+
+// Key joins one value for each of a set's fields.
+func Key(values ...[]byte) string {
+	var key []byte
+	for _, value := range values {
+		key = append(key, value...)
+		key = append(key, make([]byte, -len(value)&3)...)
+	}
+	return string(key)
+}
+
+func (t Table) header() *nftables.Table { return &nftables.Table{Family: t.Family, Name: t.Name} }
+
+func (c Chain) header(table *nftables.Table) *nftables.Chain {
+	chain := &nftables.Chain{Table: table, Name: c.Name}
+	if c.Hook != nil {
+		chain.Type, chain.Hooknum, chain.Priority = nftables.ChainTypeFilter, c.Hook, &c.Priority
+		chain.Policy = new(nftables.ChainPolicyDrop)
+	}
+	return chain
+}
+
+func (t Table) setHeader(i int) *nftables.Set {
+	set := t.Sets[i]
+	var kinds []nftables.SetDatatype
+	for _, field := range set.Fields {
+		kinds = append(kinds, field.kind)
+	}
+	// Left without an ID, the library takes one from an unguarded global.
+	return &nftables.Set{Table: t.header(), ID: uint32(i + 1), Name: set.Name, KeyType: nftables.MustConcatSetType(kinds...)}
+}
