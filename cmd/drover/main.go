@@ -2,36 +2,15 @@
 package main
 
 import (
-	"context"
-	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"drover/internal/cli"
 )
 
 func main() {
-	os.Exit(run())
-}
-
-func run() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	// After the first signal, a second one kills.
-	context.AfterFunc(ctx, stop)
-
-	root := &cobra.Command{
-		Use:           "drover",
-		Short:         "On-demand Kubernetes nodes from your own hardware",
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
+	root := &cobra.Command{Use: "drover", Short: "On-demand Kubernetes nodes from your own hardware"}
 	root.AddCommand(newProviderCommand(), newSimCommand(), newDemoCommand())
-	root.SetArgs(acceptSingleDashes(root, os.Args[1:]))
-	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "drover:", err)
-		return 1
-	}
-	return 0
+	os.Exit(cli.Run(root))
 }

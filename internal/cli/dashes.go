@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"slices"
@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// acceptSingleDashes rewrites -addr as --addr: the provider that Drover replaces takes both.
+// acceptSingleDashes rewrites -addr as --addr: the programs that Drover replaces take both.
 func acceptSingleDashes(root *cobra.Command, args []string) []string {
 	cmd, _, err := root.Find(args)
 	if err != nil {
@@ -16,7 +16,7 @@ func acceptSingleDashes(root *cobra.Command, args []string) []string {
 	args = slices.Clone(args)
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
-		flag := cmd.Flags().Lookup(name)
+		flag := cmd.Flag(name)
 		if flag == nil || !strings.HasPrefix(args[i], "-") {
 			continue
 		}

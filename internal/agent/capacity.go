@@ -1,0 +1,34 @@
+package agent
+
+import "golang.org/x/sys/unix"
+
+// checkRoom refuses to power on a VM that does not fit beside those that are not stopped.
+func (a *Agent) checkRoom(name string, spec vmSpec) error {
+	freeMemory, err := a.memoryForGuests()
+	if err != nil {
+		return err
+	}
+	freeCPUs := a.cfg.Capacity.CPUs
+	for _, r := range a.VMs.records {
+		if r.Name != name && (r.moving() || r.Built && !r.Spec.Off) {
+			freeMemory, freeCPUs = freeMemory-r.Spec.MemoryMiB, freeCPUs-r.Spec.CPUs
+		}
+	}
+	if spec.MemoryMiB > freeMemory {
+		return noRoom("memory: this host has no room for %d MiB; %d MiB of capacity.memory_mib are free", spec.MemoryMiB, max(freeMemory, 0))
+	}
+	if a.cfg.Capacity.CPUs > 0 && spec.CPUs > freeCPUs {
+		return noRoom("cpus: this host has no room for %d; %d of capacity.cpus are free", spec.CPUs, max(freeCPUs, 0))
+	}
+	return nil
+}
+
+// memoryForGuests is in MiB. By default it leaves a tenth for the host and for QEMU itself.
+func (a *Agent) memoryForGuests() (int, error) {
+	if a.cfg.Capacity.MemoryMiB > 0 {
+		return a.cfg.Capacity.MemoryMiB, nil
+	}
+	var info unix.Sysinfo_t
+	err := unix.Sysinfo(&info)
+	return int(info.Totalram*uint64(info.Unit)>>20) * 9 / 10, err
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/api/host"
+	"drover/internal/host/qemu"
+	"drover/internal/host/qga"
+	"drover/internal/wait"
+)
+
+const (
+	defaultExecSeconds, maxExecSeconds = 60, 3600
+	maxOutputBytes                     = 4 << 20
+	// agentPatience is how long a guest agent may be silent before a caller hears of it.
+	agentPatience = 10 * time.Second
+)
+
+// machineIn returns a VM if it is in one of the states, or in any if none is given.
+func (a *Agent) machineIn(ref host.Ref, states ...host.State) (*qemu.VM, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r, err := a.VMs.find(ref)
+	if err != nil {
+		return nil, err
+	}
+	if len(states) > 0 && !slices.Contains(states, r.State) {
+		return nil, conflict("vm %q is %s", r.Name, r.State)
+	}
+	return a.machine(r), nil
+}
+
+// Exec runs a program in a guest and waits for it.
+func (a *Agent) Exec(ctx context.Context, ref host.Ref, req host.ExecRequest) (host.ExecResult, error) {
+	return a.exec(ctx, ref, req.Argv, []byte(req.Stdin), cmp.Or(req.TimeoutSeconds, defaultExecSeconds))
+}
+
+func (a *Agent) exec(ctx context.Context, ref host.Ref, argv []string, stdin []byte, seconds int) (none host.ExecResult, err error) {
+	switch {
+	case len(argv) == 0 || argv[0] == "":
+		return none, invalid("argv is required")
+	case slices.ContainsFunc(argv, func(arg string) bool { return strings.Contains(arg, "\x00") }):
+		return none, invalid("argv holds a NUL")
+	case seconds < 1 || seconds > maxExecSeconds:
+		return none, invalid("timeout_seconds must be from 1 to %d", maxExecSeconds)
+	}
+	machine, err := a.machineIn(ref, host.Running)
+	if err != nil {
+		return none, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
+	defer cancel()
+	status, err := runIn(ctx, machine.Agent(), argv, stdin)
+	if err != nil {
+		return none, err
+	}
+	result := host.ExecResult{
+		ExitCode: status.ExitCode, Stdout: string(status.Stdout[:min(len(status.Stdout), maxOutputBytes)]),
+		Stderr: string(status.Stderr[:min(len(status.Stderr), maxOutputBytes)]),
+	}
+	result.Truncated = status.StdoutTruncated || status.StderrTruncated || max(len(status.Stdout), len(status.Stderr)) > maxOutputBytes
+	if status.Signal != 0 {
+		result.ExitCode = 128 + status.Signal
+	}
+	return result, nil
+}
+
+// runIn's errors say whether the program can have run.
+func runIn(ctx context.Context, guest *qga.Client, argv []string, stdin []byte) (status qga.Status, err error) {
+	knock, cancel := context.WithTimeout(ctx, agentPatience)
+	defer cancel()
+	pid := 0
+	if err = guest.Ping(knock); err != nil {
+		err = qga.ErrUnreachable
+	} else {
+		pid, err = guest.Exec(ctx, argv, stdin)
+	}
+	if refused, ok := errors.AsType[*qga.Refusal](err); ok {
+		return status, refusal(http.StatusUnprocessableEntity, host.CodeGuestRefused, "the guest agent refused: %.500s", refused.Description)
+	}
+	if errors.Is(err, qga.ErrUnreachable) {
+		return status, refusal(http.StatusServiceUnavailable, "", "the guest agent does not answer: the guest may be booting, or lack qemu-guest-agent")
+	}
+	for pause := (wait.Backoff{Min: 2 * time.Millisecond, Max: 250 * time.Millisecond}); err == nil && !status.Exited; {
+		if err = pause.Sleep(ctx); err == nil {
+			status, err = guest.ExecStatus(ctx, pid)
+		}
+	}
+	if err != nil {
+		return status, refusal(http.StatusGatewayTimeout, "", "no result from the guest, where the program may have run or be running: %.500s", err)
+	}
+	return status, nil
+}
+
+var fileMode = regexp.MustCompile(`^[0-7]{3,4}$`)
+
+// writeScript replaces a file at once, and never shows it with another mode. The guest agent's own write would do neither.
+const writeScript = `PATH=/usr/bin:/bin:$PATH; umask 077; t="$1.$$.tmp"
+[ ! -d "$1" ] || { echo "it is a directory" >&2; exit 1; }
+cat >"$t" && chmod "$2" "$t" && mv -f "$t" "$1" || { rm -f "$t"; exit 1; }`
+
+// WriteFile creates or replaces a file in a guest.
+func (a *Agent) WriteFile(ctx context.Context, ref host.Ref, file, mode string, content []byte) error {
+	if !path.IsAbs(file) {
+		return invalid("path must be absolute")
+	}
+	if !fileMode.MatchString(mode) {
+		return invalid("mode must be octal, such as 0644")
+	}
+	result, err := a.exec(ctx, ref, []string{"/bin/sh", "-c", writeScript, "sh", file, mode}, content, defaultExecSeconds)
+	if err == nil && result.ExitCode != 0 {
+		err = unusable("path: the guest could not write it: %.500s", strings.TrimSpace(result.Stderr))
+	}
+	return err
+}
+
+// SerialLog returns the latest output of a VM's serial port.
+func (a *Agent) SerialLog(ref host.Ref) ([]byte, error) {
+	machine, err := a.machineIn(ref)
+	if err != nil {
+		return nil, err
+	}
+	return machine.SerialLog()
+}
+
+// Console connects to a VM's serial port.
+func (a *Agent) Console(ctx context.Context, ref host.Ref) (io.ReadWriteCloser, error) {
+	machine, err := a.machineIn(ref, host.Running, host.Stopping)
+	if err != nil {
+		return nil, err
+	}
+	console, err := machine.Console(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the console: %w", err)
+	}
+	return console, nil
+}

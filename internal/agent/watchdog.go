@@ -1,0 +1,190 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"drover/api/host"
+	"drover/internal/wait"
+)
+
+const (
+	inspectTimeout = 30 * time.Second
+	// parallelVPCs is how many are restored or inspected at once.
+	parallelVPCs = 8
+)
+
+// findings are how the host differs from a record.
+type findings struct {
+	problems []string
+	// outage is the problem, if any, that makes it untrue to call the resource running.
+	outage string
+	// restartable says that starting the resource again would end the outage.
+	restartable bool
+}
+
+// restore runs before the API serves, so that nothing is shown as running that a host reboot has taken away.
+func (a *Agent) restore(ctx context.Context) error {
+	a.eachVPC(func(name string) {
+		s := a.lockSite(name)
+		defer s.Unlock()
+		if s.built() {
+			a.mend(ctx, s)
+		}
+	})
+	for _, r := range a.snapshotVMs() {
+		if !r.Built || r.moving() || r.Spec.Off {
+			continue
+		}
+		if a.machine(r).Pid() != 0 {
+			a.watch(r)
+			continue
+		}
+		_, err := a.VMs.change(r.status().Ref(), func(r *record[vmSpec]) error {
+			r.State, r.Error = host.Starting, ""
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, t := range a.tables() {
+		t.resume()
+	}
+	a.spawn(a.keepWatch)
+	a.spawn(a.trimLogs)
+	return ctx.Err()
+}
+
+func (a *Agent) snapshotVMs() []*record[vmSpec] {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Values(a.VMs.records))
+}
+
+func (a *Agent) eachVPC(visit func(name string)) {
+	a.mu.Lock()
+	names := slices.Collect(maps.Keys(a.VPCs.records))
+	a.mu.Unlock()
+	var group errgroup.Group
+	group.SetLimit(parallelVPCs)
+	for _, name := range names {
+		group.Go(func() error { visit(name); return nil })
+	}
+	_ = group.Wait() // no visit fails
+}
+
+// keepWatch patrols once after every start, and from then on if the watchdog is enabled.
+func (a *Agent) keepWatch() {
+	for first := true; ; first = false {
+		if first || a.cfg.Watchdog.Enabled {
+			a.eachVPC(a.patrol)
+			a.metrics.patrols.Inc()
+		}
+		if wait.Sleep(a.running, time.Duration(a.cfg.Watchdog.IntervalSeconds)*time.Second) != nil {
+			return
+		}
+	}
+}
+
+func (a *Agent) helperExited(vpc string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.spawn(func() {
+		// The pause keeps a helper that cannot run from being restarted in a tight loop.
+		if wait.Sleep(a.running, 200*time.Millisecond) == nil {
+			a.patrol(vpc)
+		}
+	})
+}
+
+// patrol inspects all of a VPC before repairing any of it, since one repair may hide the need for another.
+func (a *Agent) patrol(vpc string) {
+	ctx := a.running
+	a.mu.Lock()
+	subnets := a.Subnets.names(subnetsIn(vpc))
+	vms := a.VMs.names(func(r *record[vmSpec]) bool { return r.Spec.VPC == vpc })
+	a.mu.Unlock()
+
+	repairs := []func(){a.VPCs.examine(ctx, vpc)}
+	for _, name := range subnets {
+		repairs = append(repairs, a.Subnets.examine(ctx, name))
+	}
+	for _, name := range vms {
+		repairs = append(repairs, a.VMs.examine(ctx, name))
+	}
+	for _, repair := range repairs {
+		if repair != nil {
+			repair()
+		}
+	}
+}
+
+func (t *table[Spec, View]) names(match func(*record[Spec]) bool) (names []string) {
+	for name, r := range t.records {
+		if match(r) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// examine inspects a resource that is at rest and publishes the findings. It returns what starts the repair, if one is due.
+func (t *table[Spec, View]) examine(ctx context.Context, name string) (repair func()) {
+	a := t.agent
+	a.mu.Lock()
+	r := t.records[name]
+	atRest := r != nil && r.Built && !r.moving() && t.workers[name] == nil
+	a.mu.Unlock()
+	if !atRest || ctx.Err() != nil {
+		return nil
+	}
+	inspection, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	found := t.driver.inspect(inspection, r)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if t.records[name] != r || t.workers[name] != nil || ctx.Err() != nil {
+		return nil
+	}
+	t.publish(r, found)
+	// A resource in error with nothing wrong any more is taken through a repair too, which clears the error.
+	if found.problems == nil && r.State != host.Failed || found.problems != nil && !a.cfg.Watchdog.Repair {
+		return nil
+	}
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if t.workers[name] == nil {
+			t.kick(name)
+		}
+	}
+}
+
+// publish shows findings without storing them: after a restart they are found again.
+func (t *table[Spec, View]) publish(r *record[Spec], found findings) {
+	a := t.agent
+	for _, problem := range found.problems {
+		a.log.Error("watchdog: inconsistency detected", "kind", t.kind, "name", r.Name, "problem", problem)
+		if !slices.Contains(r.drift, problem) {
+			a.metrics.findings.WithLabelValues(t.kind).Inc()
+		}
+	}
+	shown := *r
+	shown.drift = found.problems
+	if found.restartable && a.cfg.Watchdog.Repair {
+		shown.State, shown.Error = host.Starting, ""
+	} else if found.outage != "" {
+		shown.State, shown.Error = host.Failed, found.outage
+	}
+	t.records[r.Name] = &shown
+	t.announce(r.Name)
+}
