@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"drover/internal/guest/dhcp"
 )
 
@@ -94,14 +96,14 @@ func (d *dnsmasq) start(run *dnsmasqRun) error {
 	name := filepath.Base(d.stem)
 	cmd := exec.Command(d.program, "--no-daemon", "--log-facility=-", "--conf-file="+name+confEnding, "--dhcp-leasefile="+name+leasesEnding)
 	cmd.Dir, cmd.Env = filepath.Dir(d.stem), []string{"LC_ALL=C"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = dnsmasqAttributes()
 	output, err := cmd.StderrPipe()
 	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
 		log.Close()
-		return err
+		return fmt.Errorf("%w (it needs a host that allows unprivileged user namespaces; dhcp.backend two does not)", err)
 	}
 	run.process, d.run = cmd.Process, run
 
@@ -123,6 +125,18 @@ func (d *dnsmasq) start(run *dnsmasqRun) error {
 		return fmt.Errorf("it ended, saying %q", lastWords)
 	case <-time.After(workTimeout / 2):
 		return fmt.Errorf("it was not ready within %s", workTimeout/2)
+	}
+}
+
+// dnsmasqAttributes give dnsmasq the CAP_NET_ADMIN that it requires at start, though it has no use for it when it
+// broadcasts. It holds it in a user namespace of its own, and so has no power over the VPC's network or the host's.
+func dnsmasqAttributes() *syscall.SysProcAttr {
+	same := func(id int) []syscall.SysProcIDMap {
+		return []syscall.SysProcIDMap{{ContainerID: id, HostID: id, Size: 1}}
+	}
+	return &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWUSER, UidMappings: same(os.Geteuid()), GidMappings: same(os.Getegid()),
+		AmbientCaps: []uintptr{unix.CAP_NET_ADMIN}, Pdeathsig: unix.SIGKILL,
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// dnsmasqBase needs no capability: a ping would take CAP_NET_RAW, and a unicast offer CAP_NET_ADMIN.
+// dnsmasqBase uses no capability: a ping would take CAP_NET_RAW, and a unicast offer CAP_NET_ADMIN.
 const dnsmasqBase = `port=0
 bind-interfaces
 except-interface=lo
