@@ -23,7 +23,7 @@ func (vm *VM) Replug(ctx context.Context, index int, nic NIC) error {
 		return err
 	}
 	// First, because QEMU spins on a tap that was deleted.
-	if err := vm.run(ctx, "netdev_del", arguments{"id": tapID(index)}, nil); err != nil && !notFound(err) {
+	if err := vm.run(ctx, "netdev_del", arguments{"id": tapID(index)}); err != nil && !notFound(err) {
 		return err
 	}
 	if err := vm.unplug(ctx, nicID(index)); err != nil {
@@ -43,7 +43,7 @@ func (vm *VM) Replug(ctx context.Context, index int, nic NIC) error {
 // unplug asks until the device is gone, since a guest that is still booting misses the request.
 func (vm *VM) unplug(ctx context.Context, id string) error {
 	for deadline := time.Now().Add(unplugPatience); time.Now().Before(deadline); {
-		err := vm.run(ctx, "device_del", arguments{"id": id}, nil)
+		err := vm.run(ctx, "device_del", arguments{"id": id})
 		if notFound(err) {
 			return nil
 		}

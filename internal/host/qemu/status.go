@@ -46,7 +46,7 @@ func (vm *VM) Status(ctx context.Context) (Status, error) {
 		if findErr != nil {
 			return settle("", findErr)
 		}
-		return settle("", explain(ctx, p, vm.QMPPath(), err))
+		return settle("", vm.explain(ctx, p, err))
 	}
 	return status, nil
 }
@@ -81,7 +81,7 @@ func (vm *VM) Wait(ctx context.Context) (status Status, err error) {
 
 // Resume lets a Paused guest go on. One whose disk is still full pauses again.
 func (vm *VM) Resume(ctx context.Context) error {
-	return vm.run(ctx, "cont", nil, nil)
+	return vm.run(ctx, "cont", nil)
 }
 
 func (q *qmp) status() (Status, error) {
@@ -110,8 +110,8 @@ func settle(status Status, err error) (Status, error) {
 	return status, nil
 }
 
-func (vm *VM) run(ctx context.Context, command string, args arguments, result any) error {
-	return vm.withControl(ctx, func(q *qmp) error { return q.call(command, args, result) })
+func (vm *VM) run(ctx context.Context, command string, args arguments) error {
+	return vm.withControl(ctx, func(q *qmp) error { return q.call(command, args, nil) })
 }
 
 func (vm *VM) withControl(ctx context.Context, talk func(*qmp) error) error {
@@ -127,11 +127,12 @@ func (vm *VM) talk(ctx context.Context, p *process.Process, monitor turn, path s
 	if _, refused := errors.AsType[*refusal](err); err == nil || refused {
 		return err
 	}
-	return explain(ctx, p, path, err)
+	return vm.explain(ctx, p, err)
 }
 
 // explain tells a QEMU that has ended from one whose monitor failed.
-func explain(ctx context.Context, p *process.Process, socket string, cause error) error {
+// It names the socket that operators know, whichever one we tried.
+func (vm *VM) explain(ctx context.Context, p *process.Process, cause error) error {
 	grace, cancel := context.WithTimeout(ctx, exitGrace)
 	defer cancel()
 	switch {
@@ -142,5 +143,5 @@ func explain(ctx context.Context, p *process.Process, socket string, cause error
 	case errors.Is(cause, net.ErrClosed): // by the caller's deadline
 		cause = ctx.Err()
 	}
-	return fmt.Errorf("%w on %s: %w", ErrNotResponding, socket, cause)
+	return fmt.Errorf("%w on %s: %w", ErrNotResponding, vm.QMPPath(), cause)
 }

@@ -66,7 +66,7 @@ func (vm *VM) pressUntilDown(ctx context.Context) bool {
 			_ = vm.Resume(ctx) // the next query shows any failure, of this and of the press
 		}
 		answered = time.Now()
-		_ = vm.run(ctx, "system_powerdown", nil, nil)
+		_ = vm.run(ctx, "system_powerdown", nil)
 		round, cancel := context.WithTimeout(ctx, pressInterval)
 		_, _ = vm.Wait(round)
 		cancel()
@@ -76,6 +76,12 @@ func (vm *VM) pressUntilDown(ctx context.Context) bool {
 
 // quit ends QEMU by SIGTERM, which flushes the disks as QMP's quit does, but needs no monitor.
 func (vm *VM) quit(ctx context.Context) error {
+	// QEMU 7.2 can deadlock if a command arrives as it exits, so ours are held back.
+	select {
+	case vm.control <- struct{}{}:
+		defer func() { <-vm.control }()
+	case <-time.After(exitGrace): // it hangs already
+	}
 	return vm.end(func(p *process.Process) error { return p.Stop(ctx, quitPatience) })
 }
 
