@@ -7,15 +7,19 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const maxLogSize = 512 << 10
+const (
+	maxLogSize = 512 << 10
+	quietTime  = 500 * time.Millisecond
+)
 
 // frugalRuntime is the environment that keeps a helper small, and a flood from one VPC on one processor.
-var frugalRuntime = []string{"GOMAXPROCS=1", "GOGC=25", "GODEBUG=disablethp=1"}
+var frugalRuntime = []string{"GOMAXPROCS=1", "GOGC=50", "GODEBUG=disablethp=1"}
 
 // boundedLog starts its file, which is open for appending, afresh when it is full.
 type boundedLog struct{ file *os.File }
@@ -27,21 +31,47 @@ func (l boundedLog) Write(line []byte) (int, error) {
 	return l.file.Write(line)
 }
 
-// shedMemory gives back, once the helper has settled, what initialising the whole agent's binary has touched.
+// shedder gives memory back whenever the helper falls quiet. It is told of activity by being written to.
+type shedder struct{ timer *time.Timer }
+
+func newShedder() shedder { return shedder{time.AfterFunc(quietTime, shedMemory)} }
+
+func (s shedder) postpone() { s.timer.Reset(quietTime) }
+
+func (s shedder) Write(line []byte) (int, error) {
+	s.postpone()
+	return len(line), nil
+}
+
+// shedMemory frees the heap, and unmaps the pages of the agent's binary, most of which only its initialisation touched.
+// Those that are needed again come back from the page cache.
 func shedMemory() {
-	time.Sleep(250 * time.Millisecond)
+	ranges := unmodifiedRanges()
 	debug.FreeOSMemory()
-	self, _ := os.Readlink("/proc/self/exe")
-	maps, _ := os.ReadFile("/proc/self/maps")
-	for line := range strings.Lines(string(maps)) {
-		var start, end uintptr
-		var rights string
-		if _, err := fmt.Sscanf(line, "%x-%x %s", &start, &end, &rights); err != nil || self == "" || !strings.HasSuffix(line, self+"\n") {
-			continue
-		}
-		// Code is never written to, so a page that is needed again comes back from the file unchanged.
-		if rights == "r-xp" {
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
-		}
+	for _, r := range ranges {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, r.start, r.end-r.start, unix.MADV_DONTNEED)
 	}
 }
+
+type addressRange struct{ start, end uintptr }
+
+// unmodifiedRanges are the read-only parts of the binary that are in memory exactly as they are in the file.
+var unmodifiedRanges = sync.OnceValue(func() (ranges []addressRange) {
+	self, err := os.Readlink("/proc/self/exe")
+	if err != nil {
+		return nil
+	}
+	maps, _ := os.ReadFile("/proc/self/smaps")
+	var candidate addressRange
+	for line := range strings.Lines(string(maps)) {
+		if strings.HasSuffix(line, self+"\n") && strings.HasPrefix(strings.Fields(line)[1], "r-") {
+			_, _ = fmt.Sscanf(line, "%x-%x", &candidate.start, &candidate.end)
+		} else if modified, found := strings.CutPrefix(line, "Anonymous:"); found {
+			if candidate.end != 0 && strings.TrimSpace(modified) == "0 kB" {
+				ranges = append(ranges, candidate)
+			}
+			candidate = addressRange{}
+		}
+	}
+	return ranges
+})

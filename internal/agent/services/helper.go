@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -34,6 +35,7 @@ type helper struct {
 	identity identity
 	dnsmasq  string
 	log      *slog.Logger
+	shedder  shedder
 	metadata *metadata.Server
 	// tables maps a bridge's name to its *dhcp.Table.
 	tables sync.Map
@@ -48,10 +50,12 @@ func RunHelper([]string) error {
 	if err != nil {
 		return fmt.Errorf("%s is started by the agent, not by hand: %w", HelperCommand, err)
 	}
+	shedder := newShedder()
 	h := &helper{
+		shedder:  shedder,
 		identity: identity{Version: protocolVersion, Backend: BuiltIn},
 		dnsmasq:  os.Getenv(dnsmasqVariable),
-		log:      slog.New(slog.NewTextHandler(boundedLog{os.Stderr}, nil)),
+		log:      slog.New(slog.NewTextHandler(io.MultiWriter(shedder, boundedLog{os.Stderr}), nil)),
 		subnets:  map[string]*servedSubnet{},
 	}
 	if h.identity.Namespace, err = inode("/proc/self/ns/net"); err != nil {
@@ -76,7 +80,6 @@ func RunHelper([]string) error {
 		go func() { failed <- server.Serve() }()
 	}
 	go func() { failed <- h.serveAgent(agent) }()
-	go shedMemory()
 	h.log.Info("started", "backend", h.identity.Backend)
 
 	select {
@@ -125,6 +128,7 @@ func (h *helper) serveAgent(listener *net.UnixListener) error {
 		if err != nil {
 			return fmt.Errorf("waiting for the agent: %w", err)
 		}
+		h.shedder.postpone()
 		_ = conn.SetReadDeadline(time.Now().Add(answerTimeout))
 		question, file, err := receive(conn)
 		answer := response{Identity: h.identity}

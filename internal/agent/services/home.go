@@ -171,8 +171,20 @@ func (h home) removeGuest(name string) error {
 	return os.RemoveAll(h.path(guestsDir, name))
 }
 
-func (h home) remove() error {
-	if err := h.prune(VPC{}); err != nil {
+// remove also goes by the plan, in case the home and its record were removed by hand.
+func (h home) remove(vpc VPC) error {
+	err := h.prune(VPC{})
+	for _, subnet := range vpc.Subnets {
+		if checkFileName(subnet.Instance) == nil {
+			err = errors.Join(err, h.removeSubnet(subnet.Instance))
+		}
+	}
+	for _, guest := range vpc.Guests {
+		if checkFileName(guest.Name) == nil {
+			err = errors.Join(err, h.removeGuest(guest.Name))
+		}
+	}
+	if err != nil {
 		return err
 	}
 	return os.RemoveAll(h.dir)

@@ -135,7 +135,7 @@ func (m *Manager) Remove(ctx context.Context, vpc VPC) error {
 		err = helper.killStrays(ctx)
 	}
 	if err == nil {
-		err = helper.home.remove()
+		err = helper.home.remove(vpc)
 	}
 	if err != nil {
 		return fmt.Errorf("removing DHCP and metadata of vpc %s: %w", vpc.Name, err)

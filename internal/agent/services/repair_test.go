@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -180,6 +181,17 @@ func TestShrinkingLeavesNothing(t *testing.T) {
 	})
 }
 
+func TestRemoveNeedsNoFiles(t *testing.T) {
+	eachBackend(t, func(t *testing.T, r *rig) {
+		r.ensure()
+		r.restartAgent(r.config)
+		require.NoError(t, os.RemoveAll(r.homeOf(r.vpc).dir))
+		require.NoError(t, r.Remove(t.Context(), r.vpc))
+		assert.Empty(t, r.files())
+		assert.Eventually(t, func() bool { return len(r.processes()) == 0 }, patience, 10*time.Millisecond)
+	})
+}
+
 func TestAFailedStartGivesTheHelpersReason(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, BuiltIn)
@@ -188,7 +200,7 @@ func TestAFailedStartGivesTheHelpersReason(t *testing.T) {
 	assert.Empty(t, r.exits)
 }
 
-// BenchmarkHundredHelpers starts 100 helpers, one after another.
+// BenchmarkHundredHelpers starts 100 helpers at once, each with two subnets and two guests.
 func BenchmarkHundredHelpers(b *testing.B) {
 	rigs := make([]*rig, 100)
 	for i := range rigs {
@@ -196,11 +208,13 @@ func BenchmarkHundredHelpers(b *testing.B) {
 	}
 	var totalKiB int
 	for b.Loop() {
+		var starts sync.WaitGroup
 		for _, r := range rigs {
-			r.ensure()
+			starts.Go(func() { assert.NoError(b, r.Ensure(b.Context(), r.vpc)) })
 		}
+		starts.Wait()
 		b.StopTimer()
-		time.Sleep(time.Second)
+		time.Sleep(4 * quietTime)
 		totalKiB = 0
 		for _, r := range rigs {
 			var size int
