@@ -90,6 +90,12 @@ func (p *pass) subnet(s Subnet) {
 }
 
 func (p *pass) gateway(s Subnet, bridge netlink.Link) {
+	// A bridge would otherwise take in frames sent to LLDP's address, and learn from them, past every filter hook.
+	if forwards, err := p.vpc.ForwardsLLDP(bridge); p.ok(err, "reading interface %s", s.Bridge()) && !forwards {
+		p.wrong(func() error { return p.vpc.ForwardLLDP(bridge) }, "interface %s does not filter LLDP frames%s", s.Bridge(), p.vpc.suffix)
+	}
+	// There is no route back to a guest's allowed sources, and the filter has checked them already.
+	p.sysctl("net/ipv4/conf/"+s.Bridge()+"/rp_filter", "0")
 	// DHCP clients read raw frames, and discard one whose checksum was left for hardware to finish.
 	if on, err := p.vpc.ChecksumOffload(s.Bridge()); p.ok(err, "reading the offloads of %s", s.Bridge()) && on {
 		p.wrong(func() error { return p.vpc.DisableChecksumOffload(s.Bridge()) }, "interface %s offloads checksums%s", s.Bridge(), p.vpc.suffix)

@@ -27,7 +27,10 @@ func (p *pass) uplink(s Subnet, bridge netlink.Link) {
 		}
 		veth := netlink.NewVeth(link.Attrs(s.hostEnd(), outerMTU, s.portMAC()))
 		veth.PeerName, veth.PeerNamespace = s.innerEnd(), netlink.NsFd(p.vpc.File.Fd())
-		return p.host.LinkAdd(veth)
+		if err := p.host.LinkAdd(veth); err != nil {
+			return fmt.Errorf("making veth %s on the host: %w", s.hostEnd(), err)
+		}
+		return nil
 	}
 
 	// The host's end bears the mark for both. It may outlast a lost namespace, so look for the inner end first.
@@ -41,6 +44,10 @@ func (p *pass) uplink(s Subnet, bridge netlink.Link) {
 	}
 	p.configure(p.vpc, inner, device{alias: s.alias(p.plan), mtu: s.MTU, master: bridge})
 	p.configure(p.host, outer, device{alias: s.alias(p.plan), mtu: outerMTU, master: hostBridge, isolated: true})
+	if p.repair {
+		p.vpc.AwaitCarrier(s.innerEnd())
+		p.host.AwaitCarrier(s.hostEnd())
+	}
 }
 
 // hostLink finds a link that the operator provides, which is never ours to make or change.

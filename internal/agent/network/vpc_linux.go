@@ -1,27 +1,13 @@
 package network
 
 import (
-	"errors"
-	"io/fs"
 	"net/netip"
+	"os"
 	"strings"
 
 	"drover/internal/host/link"
 	"drover/internal/host/netns"
 )
-
-var sysctls = []struct {
-	name, value string
-	optional    bool
-}{
-	{name: "net/ipv4/ip_forward", value: "1"},
-	// The DHCP, metadata and DNS servers listen here without privilege.
-	{name: "net/ipv4/ip_unprivileged_port_start", value: "0"},
-	// These are inherited from the host, and would drop what guests send from their allowed sources.
-	{name: "net/ipv4/conf/all/rp_filter", value: "0"},
-	{name: "net/ipv4/conf/default/rp_filter", value: "0"},
-	{name: "net/ipv6/conf/default/disable_ipv6", value: "1", optional: true},
-}
 
 // EnsureVPC makes or repairs the VPC's namespace and filter.
 func (h *Host) EnsureVPC(v VPC) error { return h.ensure(v, func(*pass) {}) }
@@ -63,18 +49,23 @@ func (h *Host) RemoveVPC(v VPC) error {
 }
 
 func (p *pass) namespace() {
-	for _, want := range sysctls {
-		have, err := p.vpc.Sysctl(want.name)
-		if want.optional && errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if p.ok(err, "reading a sysctl") && have != want.value {
-			p.wrong(func() error { return p.vpc.SetSysctl(want.name, want.value) },
-				"sysctl %s is %s, not %s%s", strings.ReplaceAll(want.name, "/", "."), have, want.value, p.vpc.suffix)
-		}
+	p.sysctl("net/ipv4/ip_forward", "1")
+	// The DHCP, metadata and DNS servers listen here without privilege.
+	p.sysctl("net/ipv4/ip_unprivileged_port_start", "0")
+	// A port that falls out of its bridge escapes the filter. It has no address, so this drops what it receives.
+	p.sysctl("net/ipv4/conf/default/rp_filter", "1")
+	p.sysctl("net/ipv4/conf/all/rp_filter", "0")
+	if _, err := os.Stat("/proc/sys/net/ipv6"); err == nil {
+		p.sysctl("net/ipv6/conf/default/disable_ipv6", "1")
 	}
 	if lo, err := p.vpc.LinkByIndex(loopbackIndex); p.ok(err, "reading interface lo") {
 		p.configure(p.vpc, lo, device{alias: p.plan.mark()})
 		p.address(lo, netip.PrefixFrom(metadataIP, 32), false)
+	}
+}
+
+func (p *pass) sysctl(name, want string) {
+	if have, err := p.vpc.Sysctl(name); p.ok(err, "reading a sysctl") && have != want {
+		p.wrong(func() error { return p.vpc.SetSysctl(name, want) }, "sysctl %s is %s, not %s%s", strings.ReplaceAll(name, "/", "."), have, want, p.vpc.suffix)
 	}
 }

@@ -83,7 +83,7 @@ func (f Field) Is(value []byte) Rule {
 
 // Prefix is the field with all but its first bits cleared.
 func (f Field) Prefix(bits int) Field {
-	f.mask = net.CIDRMask(bits, int(f.size)*8)
+	f.mask = net.CIDRMask(bits, 128)[:f.size]
 	return f
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -71,6 +72,17 @@ func (n *Namespace) Remove(name string) error {
 		return nil
 	}
 	return fmt.Errorf("deleting link %s: %w", name, err)
+}
+
+// AwaitCarrier gives the kernel a moment to tell a bridge of a port's carrier, without which it drops frames.
+func (n *Namespace) AwaitCarrier(name string) {
+	for range 100 {
+		l, err := n.Find(name)
+		if err != nil || l.Attrs().RawFlags&(unix.IFF_UP|unix.IFF_RUNNING) != unix.IFF_UP {
+			return
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 // Attrs describes a new link that bears our mark.

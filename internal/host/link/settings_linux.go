@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"os"
 	"strings"
 	"unsafe"
@@ -64,12 +65,42 @@ func (n *Namespace) ethtool(name string, command, data uint32) (uint32, error) {
 // Isolated reports whether a bridge port is cut off from the bridge's other isolated ports. The library would
 // list every port of the namespace to tell.
 func (n *Namespace) Isolated(port netlink.Link) (bool, error) {
-	replies, err := n.request(unix.RTM_GETLINK, port)
+	value, err := n.info(port, nl.IFLA_INFO_SLAVE_DATA, unix.IFLA_BRPORT_ISOLATED)
+	return bytes.Equal(value, []byte{1}), err
+}
+
+// lldpGroup selects 01:80:c2:00:00:0e in a bridge's group_fwd_mask.
+var lldpGroup = nl.Uint16Attr(1 << 0x0e)
+
+// ForwardsLLDP reports whether ForwardLLDP is in force.
+func (n *Namespace) ForwardsLLDP(bridge netlink.Link) (bool, error) {
+	value, err := n.info(bridge, nl.IFLA_INFO_DATA, unix.IFLA_BR_GROUP_FWD_MASK)
+	return bytes.Equal(value, lldpGroup), err
+}
+
+// ForwardLLDP makes a bridge treat frames for LLDP's address like any other multicast.
+func (n *Namespace) ForwardLLDP(bridge netlink.Link) error {
+	return n.change(bridge, nl.NewRtAttr(unix.IFLA_BR_GROUP_FWD_MASK, lldpGroup))
+}
+
+func (n *Namespace) info(l netlink.Link, section, attribute uint16) ([]byte, error) {
+	replies, err := n.request(unix.RTM_GETLINK, l)
 	if err != nil || len(replies) == 0 {
-		return false, err
+		return nil, err
 	}
-	value := nested(replies[0][unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO, nl.IFLA_INFO_SLAVE_DATA, unix.IFLA_BRPORT_ISOLATED)
-	return len(value) == 1 && value[0] == 1, nil
+	return nested(replies[0][unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO, section, attribute), nil
+}
+
+// change sets just these attributes of the link's kind. The library would send all, and some cannot be changed.
+func (n *Namespace) change(l netlink.Link, attrs ...*nl.RtAttr) error {
+	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
+	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.NonZeroTerminated(l.Type()))
+	data := info.AddRtAttr(nl.IFLA_INFO_DATA, nil)
+	for _, attr := range attrs {
+		data.AddChild(attr)
+	}
+	_, err := n.request(unix.RTM_NEWLINK, l, info)
+	return err
 }
 
 func (n *Namespace) request(kind int, l netlink.Link, attrs ...*nl.RtAttr) (replies [][]byte, err error) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"syscall"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -45,19 +44,8 @@ func (n *Namespace) OpenTap(name string) (*os.File, error) {
 		file.Close()
 		return nil, fmt.Errorf("resetting tap %s: %w", name, err)
 	}
-	n.awaitCarrier(name)
+	n.AwaitCarrier(name)
 	return file, nil
-}
-
-// awaitCarrier gives the kernel a moment to tell the bridge, which until then drops the tap's frames.
-func (n *Namespace) awaitCarrier(name string) {
-	for range 100 {
-		tap, err := n.Find(name)
-		if err != nil || tap.Attrs().RawFlags&(unix.IFF_UP|unix.IFF_RUNNING) != unix.IFF_UP {
-			return
-		}
-		time.Sleep(2 * time.Millisecond)
-	}
 }
 
 // TapInUse reports whether some process is attached to the tap.

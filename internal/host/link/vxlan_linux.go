@@ -37,9 +37,6 @@ func (n *Namespace) VNIInUse(vni int) (bool, error) {
 
 // Retune changes a running tunnel's source address, within its family, and whether it learns. Its entries stay.
 func (n *Namespace) Retune(tunnel netlink.Link, local netip.Addr, learning bool) error {
-	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
-	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.NonZeroTerminated("vxlan"))
-	data := info.AddRtAttr(nl.IFLA_INFO_DATA, nil)
 	kind, learn := nl.IFLA_VXLAN_LOCAL, []byte{0}
 	if local.Is6() {
 		kind = nl.IFLA_VXLAN_LOCAL6
@@ -47,10 +44,7 @@ func (n *Namespace) Retune(tunnel netlink.Link, local netip.Addr, learning bool)
 	if learning {
 		learn[0] = 1
 	}
-	data.AddRtAttr(kind, local.AsSlice())
-	data.AddRtAttr(nl.IFLA_VXLAN_LEARNING, learn)
-	_, err := n.request(unix.RTM_NEWLINK, tunnel, info)
-	return err
+	return n.change(tunnel, nl.NewRtAttr(kind, local.AsSlice()), nl.NewRtAttr(nl.IFLA_VXLAN_LEARNING, learn))
 }
 
 // Floods lists the peers to which a tunnel copies broadcasts, and the peers for which AddFlood was called.
