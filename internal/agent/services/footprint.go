@@ -19,7 +19,8 @@ const (
 )
 
 // frugalRuntime is the environment that keeps a helper small, and a flood from one VPC on one processor.
-var frugalRuntime = []string{"GOMAXPROCS=1", "GOGC=50", "GODEBUG=disablethp=1"}
+// A build with the race detector would also linger for a second at each stop.
+var frugalRuntime = []string{"GOMAXPROCS=1", "GOGC=50", "GODEBUG=disablethp=1", "GORACE=atexit_sleep_ms=0"}
 
 // boundedLog starts its file, which is open for appending, afresh when it is full.
 type boundedLog struct{ file *os.File }

@@ -4,6 +4,7 @@ package services
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"net"
@@ -32,9 +33,9 @@ func TestLeaseOptions(t *testing.T) {
 		r.ensure()
 
 		ack := primary.lease()
-		assert.Equal(t, "10.20.1.10 ffffff00 [10.20.1.254] [192.0.2.53] 10.20.1.1 10.20.1.1 12h0m0s i-cart [5 170]", strings.TrimSpace(fmt.Sprintln(
+		assert.Equal(t, "10.20.1.10 ffffff00 [10.20.1.254] [192.0.2.53] 10.20.1.1 10.20.1.1 12h0m0s i-cart 1450", strings.TrimSpace(fmt.Sprintln(
 			ack.YourIPAddr, ack.SubnetMask(), ack.Router(), ack.DNS(), ack.ServerIdentifier(), ack.ServerIPAddr,
-			ack.IPAddressLeaseTime(0), ack.HostName(), ack.Options.Get(dhcpv4.OptionInterfaceMTU))))
+			ack.IPAddressLeaseTime(0), ack.HostName(), binary.BigEndian.Uint16(ack.Options.Get(dhcpv4.OptionInterfaceMTU)))))
 		assert.Equal(t, []string{"169.254.169.254/32 via 10.20.1.1", "10.20.0.0/16 via 10.20.1.1", "0.0.0.0/0 via 10.20.1.254"}, routes(ack))
 
 		ack = secondary.lease()
