@@ -47,6 +47,8 @@ type InstanceType struct {
 	// TemplateVMID is the Proxmox template, except in the zones that TemplateByZone names.
 	TemplateVMID   int            `json:"template_vmid,omitempty"`
 	TemplateByZone map[string]int `json:"template_by_zone,omitempty"`
+	// Image is what the hosts backend boots.
+	Image string `json:"image,omitempty"`
 }
 
 // Operation is one transition of one machine, as a backend sees it.

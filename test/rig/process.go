@@ -41,9 +41,14 @@ type Process struct {
 // Start runs cmd. The test fails if the program reports a data race.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
+	return startWith(t, cmd, cmd.Start)
+}
+
+func startWith(t testing.TB, cmd *exec.Cmd, start func() error) *Process {
+	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &p.output, &p.output, time.Second
-	if err := cmd.Start(); err != nil {
+	if err := start(); err != nil {
 		t.Fatal(err)
 	}
 	go func() {

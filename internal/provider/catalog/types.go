@@ -18,6 +18,7 @@ type typeEntry struct {
 	DiskGiB        int            `yaml:"disk_gib"`
 	TemplateVMID   int            `yaml:"template_vmid"`
 	TemplateByZone map[string]int `yaml:"template_by_zone"`
+	Image          string         `yaml:"image"`
 }
 
 var builtInTypes = map[string]typeEntry{
@@ -54,7 +55,7 @@ func (s Source) instanceTypes() (instanceTypes, error) {
 
 func (s Source) resolveType(name string, entry typeEntry) (provider.InstanceType, error) {
 	t := provider.InstanceType{
-		Name: name, VCPU: entry.VCPU, MemoryMiB: entry.MemoryMiB,
+		Name: name, VCPU: entry.VCPU, MemoryMiB: entry.MemoryMiB, Image: strings.TrimSpace(entry.Image),
 		DiskGiB: cmp.Or(entry.DiskGiB, s.DiskGiB), TemplateVMID: cmp.Or(entry.TemplateVMID, s.TemplateVMID),
 	}
 	if err := checkPart(name); err != nil {
