@@ -160,7 +160,7 @@ func (h *Host) Children() map[int]string {
 	children := map[int]string{}
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*") // the pattern is valid
 	for _, descriptor := range descriptors {
-		if target, _ := os.Readlink(descriptor); !strings.HasPrefix(target, h.Path("run")+"/") {
+		if target, _ := os.Readlink(descriptor); !strings.HasPrefix(target, h.Path("run")+"/") && !strings.HasPrefix(target, h.Path("data")+"/") {
 			continue
 		}
 		pid, _ := strconv.Atoi(strings.Split(descriptor, "/")[2])
