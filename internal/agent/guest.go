@@ -96,6 +96,9 @@ func runIn(ctx context.Context, guest *qga.Client, argv []string, stdin []byte) 
 			status, err = guest.ExecStatus(ctx, pid)
 		}
 	}
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return status, refusal(http.StatusGatewayTimeout, "", "no result within timeout_seconds; the program was not killed, and may still be running")
+	}
 	if err != nil {
 		return status, refusal(http.StatusGatewayTimeout, "", "no result from the guest, where the program may have run or be running: %.500s", err)
 	}
