@@ -15,9 +15,15 @@ import (
 
 const isolatedVariable = "DROVER_TEST_ISOLATED"
 
-// Isolate is for TestMain: os.Exit(testenv.Isolate(m)). As root it runs the tests in network and mount namespaces
-// of their own, where only lo exists. Without root it just runs them.
+// Isolate is for TestMain: os.Exit(testenv.Isolate(m)). As root it runs the tests in network, mount and process
+// namespaces of their own: only lo exists there, and not even a panic leaves a process behind. Without root it just runs them.
 func Isolate(m *testing.M) int {
+	if os.Getenv(isolatedVariable) != "" && os.Getpid() == 1 {
+		if err := syscall.Mount("proc", "/proc", "proc", 0, ""); err != nil {
+			fmt.Fprintln(os.Stderr, "mounting the tests' own /proc:", err)
+			return 1
+		}
+	}
 	if os.Geteuid() != 0 || os.Getenv(isolatedVariable) != "" {
 		return m.Run()
 	}
@@ -43,7 +49,7 @@ func rerunIsolated() (int, error) {
 	cmd.Env = append(os.Environ(), isolatedVariable+"=1")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// With Unshareflags, Go also makes every mount private.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	var exit *exec.ExitError
 	if err = netns.Do(ns, cmd.Run); errors.As(err, &exit) && exit.Exited() {
 		return exit.ExitCode(), nil
