@@ -57,6 +57,20 @@ func TestIncompleteDrainFailsAndKeepsTheNode(t *testing.T) {
 	}
 }
 
+func TestRefusedCordonIsNotTakenForDone(t *testing.T) {
+	t.Parallel()
+	vm, g := newScripted(t)
+	c := DefaultConfig()
+	c.DrainPatience = 0
+	vm.UpdateNode(func(n *scripted.NodeState) { n.Frozen = true })
+	assert.Regexp(t, "denied.*cannot cordon node", c.Drain(t.Context(), g, operation("op-1", "")))
+	assert.Zero(t, vm.Node().Resets)
+
+	vm.UpdateNode(func(n *scripted.NodeState) { n.Cordoned = true })
+	ctx, limited := endAfter(t, g, readyScript, 2)
+	assert.Regexp(t, "denied.*cannot uncordon node", c.Configure(ctx, limited, operation("op-2", "true")))
+}
+
 func TestDrainDeadlineNamesThePods(t *testing.T) {
 	t.Parallel()
 	vm, g := newScripted(t)
@@ -103,7 +117,9 @@ func TestNodeIsRetiredBeforeItsCredentialGoes(t *testing.T) {
 			for tool in kubectl kubeadm systemctl; do
 				printf '%s\n' '#!/bin/sh' 'case $1 in patch | replace) cat ;; esac' 'echo "${0##*/} $1" >>$HOME/log' 'case $1 in
 					delete | is-active) exit 1 ;;
-					get) if [ "$2" = pods ]; then echo end-of-list; else echo true - True - fine; fi ;;
+					drain) echo true >$HOME/cordoned ;;
+					uncordon) echo false >$HOME/cordoned ;;
+					get) if [ "$2" = pods ]; then echo end-of-list; else echo $(cat $HOME/cordoned) - True - fine; fi ;;
 				esac' >usr/local/bin/$tool
 				chmod +x usr/local/bin/$tool
 			done`)
@@ -111,6 +127,6 @@ func TestNodeIsRetiredBeforeItsCredentialGoes(t *testing.T) {
 		require.NoError(t, c.Drain(t.Context(), g, operation("op-1", "")))
 		require.NoError(t, c.Configure(t.Context(), g, operation("op-2", "true")))
 		assert.Equal(t, "kubectl drain,kubectl get,kubectl get,systemctl stop,systemctl is-active,"+
-			"kubectl delete,kubectl get,kubectl patch,kubectl replace,kubeadm reset,kubectl get,kubectl uncordon,", sh(t, g, `tr '\n' , <root/log; ls var/lib/cni`))
+			"kubectl delete,kubectl get,kubectl patch,kubectl replace,kubeadm reset,kubectl get,kubectl uncordon,kubectl get,", sh(t, g, `tr '\n' , <root/log; ls var/lib/cni`))
 	})
 }

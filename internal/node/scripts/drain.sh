@@ -14,9 +14,7 @@ fi
 
 # A node of the wrong name would seem to have no pods, and one that is not cordoned could get new ones.
 read_node || exit 1
-if [ "$cordoned" != true ]; then
-	kube cordon "$node" >/dev/null || exit 1
-fi
+set_cordon true
 
 # kubectl drain evicts nothing if it may not read a pod's DaemonSet, and the kubelet may not.
 for pod in "$@"; do

@@ -49,3 +49,11 @@ read_node() {
 $facts
 END
 }
+
+# set_cordon true|false follows read_node. It looks at the result, because kubectl exits 0 even if it was refused.
+set_cordon() {
+	[ "$cordoned" != "$1" ] || return 0
+	verb=uncordon
+	[ "$1" = false ] || verb=cordon
+	kube "$verb" "$node" >/dev/null && read_node && [ "$cordoned" = "$1" ] || fail "cannot $verb node $node"
+}

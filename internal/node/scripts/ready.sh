@@ -29,5 +29,5 @@ fi
 
 # A Node that outlived its drain is still cordoned.
 if [ "$cordoned" = true ]; then
-	kube uncordon "$node" >/dev/null || fail "node $node stays cordoned"
+	set_cordon false
 fi

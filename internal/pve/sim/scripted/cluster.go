@@ -19,8 +19,10 @@ type NodeState struct {
 	HeartbeatAge time.Duration
 	// Unreachable makes every kubectl fail.
 	Unreachable bool
-	Cordoned    bool
-	Pods        []Pod
+	// Frozen refuses to cordon and uncordon the node, as an admission policy might.
+	Frozen   bool
+	Cordoned bool
+	Pods     []Pod
 
 	// LastGraceSeconds is the grace period of the latest eviction, and Resets counts runs of kubeadm reset.
 	LastGraceSeconds, Resets int

@@ -67,7 +67,7 @@ func TestScripts(t *testing.T) {
 		{"timeout 0.01 sleep 600", "", 124},
 		{"sh -c 'kill -9 $$'", "", 137},
 		{"kubectl get nodes", "", 1},
-		{"kubectl --kubeconfig /etc/kubernetes/kubelet.conf drain vm-1 --ignore-daemonsets", "evicting pod default/workload\n", 1},
+		{"kubectl --kubeconfig /etc/kubernetes/kubelet.conf drain vm-1 --ignore-daemonsets", "node/vm-1 cordoned\nevicting pod default/workload\n", 1},
 		{"f() { f; }; f", "", 1},
 		{"echo 'sh /x' >/x; sh /x", "", 1},
 		{"cat /dev/zero >/big; cat /big >>/big", "", 1},

@@ -54,8 +54,7 @@ func kubectl(c *call) error {
 	case "get pod":
 		return c.getPods(state, *format)
 	case "cordon node", "uncordon node":
-		c.guest.cluster.update(func(n *NodeState) { n.Cordoned = verb == "cordon" })
-		return c.println("node/"+name, verb+"ed")
+		return c.cordon(verb)
 	case "drain node":
 		return c.drain(*grace)
 	case "delete node":
@@ -147,9 +146,21 @@ func (c *call) getPods(state NodeState, format string) error {
 	return c.show(object{"kind": "List", "items": items}, format, table)
 }
 
+// cordon succeeds even if it is refused, as the real one does.
+func (c *call) cordon(verb string) error {
+	if c.guest.Node().Frozen {
+		fmt.Fprintf(c.stderr, "error: unable to %s node %q: admission denied the request\n", verb, c.nodeName())
+		return nil
+	}
+	c.guest.cluster.update(func(n *NodeState) { n.Cordoned = verb == "cordon" })
+	return c.println("node/"+c.nodeName(), verb+"ed")
+}
+
 // drain gives up before evicting if it meets a DaemonSet, and afterwards if it evicted anything: it may read neither.
 func (c *call) drain(grace int) error {
-	c.guest.cluster.update(func(n *NodeState) { n.Cordoned = true })
+	if err := c.cordon("cordon"); err != nil {
+		return err
+	}
 	pods := c.guest.Node().Pods
 	if i := slices.IndexFunc(pods, func(pod Pod) bool { return pod.Owner == "DaemonSet" }); i >= 0 {
 		return c.forbid("daemonsets.apps", pods[i].Name, "get")
