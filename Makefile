@@ -1,12 +1,16 @@
 TINY   := build/guests/tiny.qcow2
 DEBIAN := build/guests/debian.qcow2
+NODE   := build/guests/node.qcow2
+
+NODE_PROGRAMS    := kubelet kubeadm kubectl
+CLUSTER_PROGRAMS := kubeadm kubectl etcd kube-apiserver kube-controller-manager kube-scheduler
 
 MAKEFLAGS += --no-builtin-rules
 
 # Tests run programs that live here, and Debian leaves it off a user's PATH.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build run test test-full lint generate guests guest-debian clean
+.PHONY: build run test test-full test-kubernetes lint generate guests guest-debian guest-node clean
 # Two apt-get runs at once would fail on each other's locks.
 .NOTPARALLEL:
 
@@ -22,9 +26,13 @@ test: guests
 	@scripts/packages qemu test
 	go test -race -count=1 ./...
 
-test-full: guests guest-debian
+test-full: guests guest-debian test-kubernetes
 	@scripts/packages qemu test test-full
 	DROVER_TEST_FULL=1 go test -race -count=1 -timeout 60m ./...
+
+test-kubernetes: guest-node
+	@scripts/packages qemu test test-kubernetes
+	DROVER_TEST_KUBERNETES=1 scripts/with-kubernetes '$(CLUSTER_PROGRAMS)' go test -v -count=1 -timeout 60m ./test/kubernetes
 
 lint:
 	go build ./...
@@ -37,11 +45,13 @@ generate:
 	protoc \
 		--plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --go_out=paths=source_relative:. \
 		--plugin=protoc-gen-go-grpc="$$(go tool -n protoc-gen-go-grpc)" --go-grpc_out=paths=source_relative:. \
-		api/capacity/capacity.proto
+		api/*/*.proto
 
 guests: $(TINY)
 
 guest-debian: $(DEBIAN)
+
+guest-node: $(NODE)
 
 $(TINY): test/guests/disk.sh $(shell find test/guests/tiny*)
 	@scripts/packages tiny-guest
@@ -56,6 +66,14 @@ $(DEBIAN): test/guests/disk.sh test/guests/debian-tree.sh test/guests/debian-ima
 	test/guests/debian-tree.sh $(@D)/_debian-tree
 	test/guests/debian-image.sh $(@D)/_debian-tree $@
 	rm -rf --one-file-system $(@D)/_debian-tree
+
+$(NODE): test/guests/disk.sh test/guests/debian-tree.sh test/guests/debian-image.sh $(shell find test/guests/node*)
+	@scripts/packages debian-guest
+	@mkdir -p $(@D)
+	rm -rf --one-file-system $(@D)/_node-tree
+	scripts/with-kubernetes '$(NODE_PROGRAMS)' test/guests/node-tree.sh $(@D)/_node-tree
+	test/guests/debian-image.sh $(@D)/_node-tree $@ 16G
+	rm -rf --one-file-system $(@D)/_node-tree
 
 clean:
 	rm -rf build dist

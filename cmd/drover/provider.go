@@ -26,6 +26,7 @@ func newProviderCommand() *cobra.Command {
 		Use:   "provider",
 		Short: "Serve BigFleet's CapacityProvider contract",
 		Example: `  drover provider --use-fake-backend
+  drover provider --hosts hosts.yaml --instance-types types.yaml --offerings offerings.yaml
   drover provider --proxmox-api-url https://pve1:8006 --proxmox-ca-file pve-root-ca.pem \
     --proxmox-token-id 'drover@pve!provider' --proxmox-token-file token --proxmox-pool drover \
     --nodes pve1,pve2 --offerings offerings.json`,
@@ -82,6 +83,7 @@ func runProvider(ctx context.Context, f *providerFlags) error {
 	defer state.Close()
 	p, err := provider.Start(ctx, provider.Config{
 		Label: f.label, Offerings: offerings, Timeouts: f.timeouts, ReconcileInterval: f.reconcileInterval,
+		Retention: f.retention, ReimageOnDrain: f.reimage,
 		Backend: backend, Store: state, Sealer: sealer, Log: log, Metrics: probes.Registry,
 	})
 	if err != nil {
@@ -114,6 +116,9 @@ func (f *providerFlags) openBackend(ctx context.Context, offerings []provider.Of
 	if f.backend == backendFake {
 		log.Warn("using the fake backend: no machine is real")
 		return &fake.Backend{}, nil
+	}
+	if f.backend == backendHosts {
+		return f.hosts.open(ctx, f.label, guest, offerings, log)
 	}
 	backend, err := f.proxmox.backend(f.label, guest, log)
 	if err != nil {

@@ -20,6 +20,7 @@ const (
 	backendAuto    = "auto"
 	backendProxmox = "proxmox"
 	backendFake    = "fake"
+	backendHosts   = "hosts"
 )
 
 type providerFlags struct {
@@ -31,11 +32,14 @@ type providerFlags struct {
 	state             string
 	reflection        bool
 	reconcileInterval time.Duration
+	retention         time.Duration
+	reimage           bool
 	logLevel          slog.Level
 	timeouts          provider.Timeouts
 	tls               tlsconf.Files
 	catalog           catalog.Source
 	proxmox           proxmoxFlags
+	hosts             hostsFlags
 	guest             func() (node.Config, error)
 }
 
@@ -49,7 +53,7 @@ func (f *providerFlags) register(flags *pflag.FlagSet) {
 	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 
 	flags.StringVar(&f.label, "provider", "proxmox", "label that begins every machine id; give each provider its own")
-	flags.StringVar(&f.backend, "proxmox-backend", backendAuto, "proxmox, fake, or auto to choose by the other flags")
+	flags.StringVar(&f.backend, "proxmox-backend", backendAuto, "proxmox, hosts, fake, or auto to choose by the other flags")
 	flags.BoolVar(&f.useFake, "use-fake-backend", false, "make no real VMs")
 	flags.StringVar(&f.state, "state", "", "state file (default: under /var/lib/drover for root, else ~/.local/state/drover; none with the fake backend)")
 	flags.DurationVar(&f.reconcileInterval, "reconcile-interval", 2*time.Minute, "how often to compare the records with the VMs; 0 only at start-up")
@@ -70,6 +74,10 @@ func (f *providerFlags) register(flags *pflag.FlagSet) {
 	flags.DurationVar(&f.timeouts.Drain, "drain-timeout", provider.DefaultTimeouts.Drain, "time limit of Drain")
 	flags.DurationVar(&f.timeouts.Delete, "delete-timeout", provider.DefaultTimeouts.Delete, "time limit of Delete")
 
+	flags.DurationVar(&f.retention, "failed-retention", provider.DefaultRetention, "how long a FAILED machine is kept before its slot is healed; 0 leaves that to an operator")
+	flags.BoolVar(&f.reimage, "reimage-on-drain", false, "end each Drain by replacing the VM with a new one")
+
+	f.hosts.register(flags)
 	f.proxmox.register(flags)
 	f.guest = addNodeFlags(flags)
 }
@@ -85,6 +93,11 @@ func (f *providerFlags) resolve() (err error) {
 	for name := range strings.FieldsSeq(strings.ReplaceAll(f.nodes, ",", " ")) {
 		if !slices.Contains(f.catalog.Zones, name) {
 			f.catalog.Zones = append(f.catalog.Zones, name)
+		}
+	}
+	if f.backend == backendHosts {
+		if f.catalog.Zones, err = f.hosts.load(f.catalog.Zones); err != nil {
+			return err
 		}
 	}
 	switch t := f.timeouts; {
@@ -103,16 +116,22 @@ func (f *providerFlags) resolve() (err error) {
 // chooseBackend never falls back to the fake: a provider that lost its URL must not report machines that do not exist.
 func (f *providerFlags) chooseBackend() (string, error) {
 	switch choice := strings.ToLower(strings.TrimSpace(f.backend)); {
-	case !slices.Contains([]string{"", backendAuto, backendProxmox, backendFake}, choice):
-		return "", fmt.Errorf("--proxmox-backend is %q, and must be auto, proxmox or fake", f.backend)
-	case f.useFake && choice == backendProxmox:
-		return "", errors.New("--use-fake-backend contradicts --proxmox-backend=proxmox")
+	case !slices.Contains([]string{"", backendAuto, backendProxmox, backendHosts, backendFake}, choice):
+		return "", fmt.Errorf("--proxmox-backend is %q, and must be auto, proxmox or fake, or hosts with --hosts", f.backend)
+	case f.useFake && (choice == backendProxmox || choice == backendHosts):
+		return "", errors.New("--use-fake-backend contradicts --proxmox-backend=" + choice)
 	case f.useFake || choice == backendFake:
 		return backendFake, nil
-	case choice == backendProxmox || f.proxmox.apiURL != "":
+	case choice == backendProxmox || choice == backendHosts:
+		return choice, nil
+	case f.hosts.path != "" && f.proxmox.apiURL != "":
+		return "", errors.New("--hosts and --proxmox-api-url each choose a backend; drop one, or set --proxmox-backend")
+	case f.hosts.path != "":
+		return backendHosts, nil
+	case f.proxmox.apiURL != "":
 		return backendProxmox, nil
 	}
-	return "", errors.New("no backend: set --proxmox-api-url, or --use-fake-backend to run without real VMs")
+	return "", errors.New("no backend: set --proxmox-api-url or --hosts, or --use-fake-backend to run without real VMs")
 }
 
 func (f *providerFlags) security() string {

@@ -24,6 +24,8 @@ type Backend interface {
 	Configure(ctx context.Context, op *Operation) error
 	// Drain moves the workloads off the node.
 	Drain(ctx context.Context, op *Operation) error
+	// Vacant says that the VM of a failed Configure is gone, or provably runs no workloads and never will.
+	Vacant(ctx context.Context, op *Operation) (bool, error)
 	// DescribeManaged compares the provider's VMs with what exists. It changes nothing.
 	DescribeManaged(ctx context.Context, known []VM) (Inventory, error)
 }

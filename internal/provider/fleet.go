@@ -111,6 +111,13 @@ func (f *fleet) remove(id string) {
 	delete(f.entries, id)
 }
 
+// recountUnlisted drops from the queue the ids that have been listed since.
+func (f *fleet) recountUnlisted() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unlisted = slices.Clone(slices.DeleteFunc(f.unlisted, func(id string) bool { return f.entries[id].machine.State != unlisted }))
+}
+
 // surplusUnlisted gives up the oldest unlisted id, if there are too many.
 func (f *fleet) surplusUnlisted() (id string, found bool) {
 	f.mu.Lock()

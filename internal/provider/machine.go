@@ -50,6 +50,9 @@ type Machine struct {
 	Cluster   string            `json:"cluster,omitempty"`
 	Metadata  map[string]string `json:"metadata,omitempty"`
 	LastError string            `json:"last_error,omitempty"`
+	Failure   Failure           `json:"failure,omitzero"`
+	// Strikes is how many of the slot's machines have failed in a row before this one.
+	Strikes int `json:"strikes,omitempty"`
 	// Last is the transition under way, or the one that brought the machine to rest.
 	Last  Transition `json:"last,omitzero"`
 	Marks []Token    `json:"marks,omitempty"`
@@ -62,7 +65,38 @@ type Transition struct {
 	Started  time.Time     `json:"started,omitzero"`
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Grace    time.Duration `json:"grace,omitempty"`
+	Stage    Stage         `json:"stage,omitempty"`
 	Progress Progress      `json:"progress,omitzero"`
+}
+
+// Stage is a part of a transition that differs from its usual work.
+type Stage string
+
+const (
+	// A Drain that re-images goes through these two after emptying the node.
+	removingOldVM Stage = "removing_old_vm"
+	cloningNewVM  Stage = "cloning_new_vm"
+	// reportingLoss only lets time pass: BigFleet believes FAILED only of a machine that it has seen in a transition.
+	reportingLoss Stage = "reporting_loss"
+)
+
+// Failure is what decides when a FAILED machine's slot is healed.
+type Failure struct {
+	At time.Time `json:"at"`
+	// Vacant says that nothing can be running on the machine.
+	Vacant bool `json:"vacant,omitempty"`
+	// Recycle says that an operator has given the machine up.
+	Recycle bool `json:"recycle,omitempty"`
+}
+
+// cloning says that the last transition was making a VM, and has not succeeded. That VM is in its Progress.
+func (m *Machine) cloning() bool {
+	return m.Last.Kind == Create && !m.Last.Started.IsZero() || m.Last.Stage == cloningNewVM
+}
+
+// mayServe says that the transition under way has to reckon with workloads on the machine.
+func (m *Machine) mayServe() bool {
+	return m.Last.Kind == Configure && m.Last.Progress.Boot != "" || m.Last.Kind == Drain && m.Last.Stage == ""
 }
 
 func (m *Machine) moving() bool { return m.Last.Kind != "" && m.State == paths[m.Last.Kind].via }
@@ -70,4 +104,10 @@ func (m *Machine) moving() bool { return m.Last.Kind != "" && m.State == paths[m
 // occupied says that the slot has a VM, or may have.
 func (m *Machine) occupied() bool { return m.State != unlisted && m.State != Speculative }
 
-func (m *Machine) vm() VM { return VM{MachineID: m.ID, Ref: m.Ref, CreatedBy: m.CreatedBy} }
+// vm has no Ref while a VM is being made, even if the machine still shows that of the one it replaces.
+func (m *Machine) vm() VM {
+	if m.cloning() {
+		return VM{MachineID: m.ID, CreatedBy: m.CreatedBy}
+	}
+	return VM{MachineID: m.ID, Ref: m.Ref, CreatedBy: m.CreatedBy}
+}

@@ -36,7 +36,7 @@ func outcomeOf(err error) string {
 type metrics struct {
 	calls, transitions, reconciles *prometheus.CounterVec
 	callTime, transitionTime       *prometheus.HistogramVec
-	vanished                       prometheus.Counter
+	vanished, healed               prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, f *fleet) *metrics {
@@ -49,6 +49,7 @@ func newMetrics(registry prometheus.Registerer, f *fleet) *metrics {
 		transitions: counter("transitions_total", "Finished transitions.", "kind", "outcome"),
 		reconciles:  counter("reconcile_total", "Comparisons of the records with the backend.", "outcome"),
 		vanished:    counter("vms_vanished_total", "VMs that something other than this provider removed.").WithLabelValues(),
+		healed:      counter("slots_healed_total", "FAILED machines that were cleaned up and replaced.").WithLabelValues(),
 		callTime: auto.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "api_duration_seconds", Help: "Time taken by backend operations.",
 		}, []string{"op"}),

@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"fmt"
 	"hash/maphash"
 	"log/slog"
 	"sync"
@@ -21,6 +22,11 @@ type Config struct {
 	Timeouts  Timeouts
 	// ReconcileInterval is the pause between comparisons with the backend. Zero means only at the start.
 	ReconcileInterval time.Duration
+
+	// Retention is how long a FAILED machine is kept before its slot is healed. Zero leaves that to an operator.
+	Retention time.Duration
+	// ReimageOnDrain ends each Drain by replacing the VM, so that nothing passes from one cluster to the next.
+	ReimageOnDrain bool
 
 	Backend Backend
 	Store   store.Store
@@ -55,11 +61,12 @@ type Provider struct {
 	fleet     *fleet
 	metrics   *metrics
 
-	// locks, chosen by a hash of the id, order the changes to a machine. One is held across a save, never across a backend call.
+	// locks, chosen by a hash, order the changes to a slot. One is held across a save, never across a backend call.
 	locks    [4096]sync.Mutex
 	lockSeed maphash.Seed
-	// quota makes slots leave an offering that is over its count one at a time.
-	quota sync.Mutex
+	quota    sync.Mutex
+	// tended has, for each FAILED machine, the channel that wakes its healer.
+	tended sync.Map
 
 	running context.Context
 	stop    context.CancelFunc
@@ -77,23 +84,27 @@ func Start(ctx context.Context, cfg Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.lay(stored)
+	p.showStored(stored)
 	p.metrics = newMetrics(cfg.Metrics, p.fleet)
 	p.running, p.stop = context.WithCancel(context.Background())
 
 	// With no records, only the backend can tell which slots already have a VM, so there is no serving without it.
 	retry := wait.Backoff{Min: time.Second, Max: 30 * time.Second}
-	for !p.reconcile(ctx) && len(stored) == 0 {
+	for !p.reconcile(ctx, func(*Machine) {}) && len(stored) == 0 {
 		if err := retry.Sleep(ctx); err != nil {
 			p.Stop()
 			return nil, err
 		}
 	}
-	p.resume(stored)
+	if err := p.offerFreeSlots(); err != nil {
+		p.Stop()
+		return nil, fmt.Errorf("load the state: %w", err)
+	}
+	p.resume()
 	if cfg.ReconcileInterval > 0 {
 		p.workers.Go(func() {
 			for wait.Sleep(p.running, cfg.ReconcileInterval) == nil {
-				p.reconcile(p.running)
+				p.reconcile(p.running, p.follow)
 			}
 		})
 	}
@@ -110,7 +121,8 @@ func (p *Provider) Stop() {
 func (p *Provider) Label() string { return p.cfg.Label }
 
 func (p *Provider) lock(id string) (unlock func()) {
-	mu := &p.locks[maphash.String(p.lockSeed, id)%uint64(len(p.locks))]
+	slot, _ := splitID(id)
+	mu := &p.locks[maphash.String(p.lockSeed, slot)%uint64(len(p.locks))]
 	mu.Lock()
 	return mu.Unlock
 }

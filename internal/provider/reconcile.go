@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"drover/internal/store"
 )
 
 const reconcileTimeout = 2 * time.Minute
 
 // reconcile brings the records into line with the VMs that exist, and says whether it could.
-func (p *Provider) reconcile(ctx context.Context) bool {
-	err := p.compare(ctx)
+// Each machine that it changes is passed to then.
+func (p *Provider) reconcile(ctx context.Context, then func(*Machine)) bool {
+	err := p.compare(ctx, then)
 	if err != nil && ctx.Err() != nil {
 		return false
 	}
@@ -22,15 +25,15 @@ func (p *Provider) reconcile(ctx context.Context) bool {
 	return err == nil
 }
 
-func (p *Provider) compare(ctx context.Context) error {
+func (p *Provider) compare(ctx context.Context, then func(*Machine)) error {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	since := p.fleet.latest()
 	machines, _ := p.List(Filter{})
 	var known []VM
 	for _, m := range machines {
-		if m.Ref != "" {
-			known = append(known, m.vm())
+		if vm := m.vm(); vm.Ref != "" {
+			known = append(known, vm)
 		}
 	}
 	var inventory Inventory
@@ -44,15 +47,17 @@ func (p *Provider) compare(ctx context.Context) error {
 
 	// What the backend saw is believed only of machines that have been at rest all the while.
 	var failures []error
-	amend := func(id string, change func(*Machine) (changed bool)) {
+	amend := func(id string, change func(*Machine) (changed bool), others ...store.Change) {
 		defer p.lock(id)()
-		m := Machine{ID: id}
-		if current := p.fleet.get(id); current != nil {
-			m = *current
+		m := p.copyOf(id)
+		if m.moving() || p.fleet.changedSince(id, since) || !change(m) {
+			return
 		}
-		if !m.moving() && !p.fleet.changedSince(id, since) && change(&m) {
-			failures = append(failures, p.save(&m))
+		if err := p.save(m, others...); err != nil {
+			failures = append(failures, err)
+			return
 		}
+		then(m)
 	}
 	for _, vm := range inventory.Moved {
 		amend(vm.MachineID, func(m *Machine) bool {
@@ -65,19 +70,37 @@ func (p *Provider) compare(ctx context.Context) error {
 		amend(vm.MachineID, p.mourn)
 	}
 	for _, vm := range inventory.Unknown {
-		amend(vm.MachineID, func(m *Machine) bool { return p.adopt(m, vm) })
+		amend(vm.MachineID, func(m *Machine) bool { return p.adopt(m, vm) }, generationOf(vm.MachineID))
 	}
 	return errors.Join(failures...)
 }
 
+// follow starts the work that a change made by reconcile calls for.
+func (p *Provider) follow(m *Machine) {
+	if m.moving() {
+		p.launch(m, m.Last.Deadline)
+	} else if m.State == Failed {
+		p.tend(m.ID)
+	}
+}
+
 // mourn records that m's VM no longer exists.
 func (p *Provider) mourn(m *Machine) bool {
+	if m.State == Failed && m.Last.Progress.Ref != "" {
+		return false // its healer has begun to remove it
+	}
 	p.cfg.Log.Warn("VM vanished", "machine", m.ID, "ref", m.Ref, "state", m.State)
 	p.metrics.vanished.Inc()
-	if m.State != Failed {
-		m.fail(fmt.Sprintf("VM %s vanished: it was removed by something other than this provider", m.Ref))
+	if m.State == Failed {
+		m.Ref, m.Failure.Vacant = "", true
+		return true
 	}
-	m.Ref = ""
+	kind, now := Delete, time.Now()
+	if m.State == Configured {
+		kind = Drain
+	}
+	m.State = paths[kind].via
+	m.Last = Transition{Kind: kind, ID: newOperationID(), Stage: reportingLoss, Started: now, Deadline: now.Add(reportHold + resumeAllowance)}
 	return true
 }
 
@@ -87,15 +110,17 @@ func (p *Provider) adopt(m *Machine, vm FoundVM) bool {
 		return false // left by this machine's failed Create
 	}
 	offering := p.offeringOf(m.ID)
-	if m.occupied() || offering == nil {
-		p.cfg.Log.Warn("leaving a VM alone: it bears this provider's marker, but its slot is taken or not on offer", "machine", m.ID, "ref", vm.Ref)
+	slot, generation := splitID(m.ID)
+	if current, err := p.loadGeneration(slot); err != nil || generation < current || m.occupied() || offering == nil {
+		p.cfg.Log.Warn("leaving a VM alone: it bears this provider's marker, but its machine has another, is retired or is not on offer",
+			"machine", m.ID, "ref", vm.Ref)
 		return false
 	}
 	m.State, m.Profile, m.Ref, m.CreatedBy = Idle, &offering.Profile, vm.Ref, vm.CreatedBy
 	m.Last = Transition{Kind: Create, ID: newOperationID()}
 	if !vm.Free {
 		m.Cluster = vm.Cluster
-		m.fail(fmt.Sprintf("VM %s was found with no record of it, and may be incomplete or serving a cluster", vm.Ref))
+		m.fail(fmt.Sprintf("VM %s was found with no record of it, and may be incomplete or serving a cluster", vm.Ref), false)
 	}
 	p.cfg.Log.Info("adopted VM", "machine", m.ID, "ref", vm.Ref, "state", m.State)
 	return true

@@ -71,10 +71,7 @@ func (p *Provider) Begin(req Request) (*Machine, error) {
 
 func (p *Provider) begin(req Request) (*Machine, error) {
 	defer p.lock(req.MachineID)()
-	m := Machine{ID: req.MachineID}
-	if current := p.fleet.get(m.ID); current != nil {
-		m = *current
-	}
+	m := p.copyOf(req.MachineID)
 	fenced := req.Token != Token{}
 	if fenced {
 		var err error
@@ -83,17 +80,17 @@ func (p *Provider) begin(req Request) (*Machine, error) {
 		}
 	}
 
-	starts, refusal := judge(&m, req)
+	starts, refusal := judge(m, req)
 	var blob []store.Change
 	if starts {
-		p.enter(&m, req)
+		p.enter(m, req)
 		if req.Kind == Configure {
-			blob = append(blob, p.sealBlob(&m, req.Blob))
+			blob = append(blob, p.sealBlob(m, req.Blob))
 		}
 	}
 	// The mark moves even when the call is refused.
 	if starts || fenced {
-		if err := p.save(&m, blob...); err != nil {
+		if err := p.save(m, blob...); err != nil {
 			return nil, err
 		}
 	}
@@ -101,9 +98,9 @@ func (p *Provider) begin(req Request) (*Machine, error) {
 		return nil, refusal
 	}
 	if starts {
-		p.launch(&m, m.Last.Deadline)
+		p.launch(m, m.Last.Deadline)
 	}
-	return &m, nil
+	return m, nil
 }
 
 // judge says whether a request starts a transition. With no refusal either, it is a repeat.
@@ -129,9 +126,12 @@ func judge(m *Machine, req Request) (starts bool, refusal error) {
 
 // enter puts m at the start of the requested transition.
 func (p *Provider) enter(m *Machine, req Request) {
-	now := time.Now()
+	now, limit := time.Now(), p.cfg.Timeouts.of(req.Kind)
+	if req.Kind == Drain && p.cfg.ReimageOnDrain {
+		limit += p.cfg.Timeouts.Delete + p.cfg.Timeouts.Create
+	}
 	m.State = paths[req.Kind].via
-	m.Last = Transition{Kind: req.Kind, ID: newOperationID(), Started: now, Deadline: now.Add(p.cfg.Timeouts.of(req.Kind)), Grace: req.Grace}
+	m.Last = Transition{Kind: req.Kind, ID: newOperationID(), Started: now, Deadline: now.Add(limit), Grace: req.Grace}
 	switch req.Kind {
 	case Create:
 		m.CreatedBy = m.Last.ID

@@ -3,18 +3,20 @@ package provider
 import (
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"drover/internal/store"
 )
 
 // The stored format: a Machine as JSON under machinePrefix and its id, and while it is configuring,
-// its sealed bootstrap blob under blobPrefix and its id.
+// its sealed bootstrap blob under blobPrefix and its id. A slot that has been healed has its generation under slotPrefix.
 const (
 	formatOwner   = "drover provider"
 	formatVersion = 1
 	labelKey      = "label"
 	machinePrefix = "machine/"
+	slotPrefix    = "slot/"
 	blobPrefix    = "blob/"
 )
 
@@ -72,29 +74,66 @@ func decodeMachine(id string, value []byte, profiles map[string]*Profile) (*Mach
 	return m, json.Unmarshal(record.Profile, m.Profile)
 }
 
-// save makes m durable, together with other changes, and only then visible. The caller holds the machine's lock.
-func (p *Provider) save(m *Machine, others ...store.Change) error {
-	record := *m
-	if !m.occupied() {
-		record.Profile = nil // a free slot follows its offering
+// copyOf returns a machine to change and save, which is unlisted if the id is unknown. The caller holds its lock.
+func (p *Provider) copyOf(id string) *Machine {
+	if m := p.fleet.get(id); m != nil {
+		return new(*m)
 	}
-	value, err := json.Marshal(&record)
-	if err == nil {
-		err = p.cfg.Store.Commit(append(others, store.Change{Key: machinePrefix + m.ID, Value: value})...)
+	return &Machine{ID: id}
+}
+
+// commit makes machines durable, together with other changes, and only then visible. The caller holds their locks.
+func (p *Provider) commit(changes []store.Change, machines ...*Machine) error {
+	for _, m := range machines {
+		record := *m
+		if !m.occupied() {
+			record.Profile = nil // a free slot follows its offering
+		}
+		value, err := json.Marshal(&record)
+		if err != nil {
+			return err
+		}
+		changes = append(changes, store.Change{Key: machinePrefix + m.ID, Value: value})
 	}
-	if err != nil {
-		return fmt.Errorf("save the state of %s: %w", m.ID, err)
+	if err := p.cfg.Store.Commit(changes...); err != nil {
+		return fmt.Errorf("save the state of %s: %w", machines[0].ID, err)
 	}
-	p.fleet.publish(m)
+	for _, m := range machines {
+		p.fleet.publish(m)
+	}
 	return nil
 }
+
+func (p *Provider) save(m *Machine, others ...store.Change) error { return p.commit(others, m) }
 
 // update saves a changed copy of a machine.
 func (p *Provider) update(id string, change func(*Machine), others ...store.Change) error {
 	defer p.lock(id)()
-	m := *p.fleet.get(id)
-	change(&m)
-	return p.save(&m, others...)
+	m := p.copyOf(id)
+	change(m)
+	return p.save(m, others...)
+}
+
+// generationOf records that id is the current machine of its slot.
+func generationOf(id string) store.Change {
+	slot, generation := splitID(id)
+	return store.Change{Key: slotPrefix + slot, Value: []byte(strconv.Itoa(generation))}
+}
+
+func (p *Provider) loadGeneration(slot string) (int, error) {
+	value, err := p.cfg.Store.Get(slotPrefix + slot)
+	if err != nil || value == nil {
+		return 0, err
+	}
+	return strconv.Atoi(string(value))
+}
+
+func (p *Provider) loadGenerations() (map[string]int, error) {
+	generations := map[string]int{}
+	return generations, p.cfg.Store.Scan(slotPrefix, func(key string, value []byte) (err error) {
+		generations[strings.TrimPrefix(key, slotPrefix)], err = strconv.Atoi(string(value))
+		return err
+	})
 }
 
 // forget erases a record. The caller holds its lock.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -19,8 +18,12 @@ const (
 	maxLastErrorBytes = 4096
 )
 
-func (p *Provider) resume(stored []*Machine) {
-	for _, m := range stored {
+func (p *Provider) resume() {
+	machines, _ := p.List(Filter{})
+	for _, m := range machines {
+		if m.State == Failed {
+			p.tend(m.ID)
+		}
 		if !m.moving() {
 			continue
 		}
@@ -46,8 +49,12 @@ func (p *Provider) launch(m *Machine, deadline time.Time) {
 		case err != nil && p.running.Err() != nil:
 			return
 		}
-		if p.settle(m, err) {
-			p.report(m, outcome, err)
+		if !p.settle(m, err) {
+			return
+		}
+		p.report(m, outcome, err)
+		if err != nil {
+			p.tend(m.ID)
 		}
 	})
 }
@@ -59,60 +66,14 @@ func timedOut(t Transition, cause error) error {
 	return fmt.Errorf("%s timed out after %s: %w", t.Kind, t.Deadline.Sub(t.Started), cause)
 }
 
-func (p *Provider) perform(ctx context.Context, m *Machine) (err error) {
-	op, backend := p.operation(ctx, m), p.cfg.Backend
-	switch m.Last.Kind {
-	case Create:
-		return p.call(opCloneVM, func() error { return backend.CloneVM(ctx, op) })
-	case Delete:
-		return p.call(opDeleteVM, func() error { return backend.DeleteVM(ctx, op) })
-	}
-	if err := p.call(opEnsureRunning, func() error { return backend.EnsureRunning(ctx, op) }); err != nil {
-		return err
-	}
-	if m.Last.Kind == Drain {
-		return p.call(opDrain, func() error { return backend.Drain(ctx, op) })
-	}
-	if op.Blob, err = p.unsealBlob(m); err != nil {
-		return err
-	}
-	return p.call(opConfigure, func() error { return backend.Configure(ctx, op) })
-}
-
-func (p *Provider) operation(ctx context.Context, m *Machine) *Operation {
-	return &Operation{
-		ID: m.Last.ID, VM: m.vm(), Type: m.Profile.Type, Zone: m.Profile.Zone,
-		Cluster: m.Cluster, Grace: m.Last.Grace, Progress: m.Last.Progress,
-		Persist: func(progress Progress) error {
-			return p.insist(ctx, func() error {
-				return p.update(m.ID, func(m *Machine) { m.Last.Progress = progress })
-			})
-		},
-	}
-}
-
-// call counts and times one backend call, and keeps a panic in it from ending the process.
-func (p *Provider) call(name string, backendCall func() error) (err error) {
-	began := time.Now()
-	defer func() {
-		if cause := recover(); cause != nil {
-			p.cfg.Log.Error("recovered panic in backend", "op", name, "panic", cause, "stack", string(debug.Stack()))
-			err = fmt.Errorf("%s panicked, which is a bug: %v", name, cause)
-		}
-		p.metrics.observeCall(name, err, time.Since(began))
-	}()
-	return backendCall()
-}
-
 // settle records how m's transition ended. It gives up only when the provider stops.
 func (p *Provider) settle(m *Machine, failure error) (saved bool) {
 	var blob []store.Change
 	if m.Last.Kind == Configure {
 		blob = append(blob, eraseBlob(m))
 	}
-	if offering := p.offeringOf(m.ID); m.Last.Kind == Delete && offering != nil && p.fleet.size(offering) > offering.Count {
-		p.quota.Lock()
-		defer p.quota.Unlock()
+	if m.Last.Kind == Delete {
+		defer p.lockQuota(m.ID)()
 	}
 	return nil == p.insist(p.running, func() error {
 		return p.update(m.ID, func(m *Machine) { p.arrive(m, failure) }, blob...)
@@ -121,27 +82,35 @@ func (p *Provider) settle(m *Machine, failure error) (saved bool) {
 
 func (p *Provider) arrive(m *Machine, failure error) {
 	if failure != nil {
-		m.fail(failure.Error())
+		if m.cloning() || m.Last.Stage == reportingLoss {
+			m.Ref = ""
+		}
+		m.fail(failure.Error(), !m.mayServe())
 		return
 	}
 	m.State = paths[m.Last.Kind].to
-	switch m.Last.Kind {
-	case Create:
+	if m.cloning() {
 		m.Ref = m.Last.Progress.Ref
+	}
+	switch m.Last.Kind {
+	case Configure:
+		m.Strikes = 0
 	case Drain:
 		m.Cluster, m.Metadata = "", nil
 	case Delete:
+		m.Strikes = 0
 		p.vacate(m)
 	}
 	m.Last = Transition{Kind: m.Last.Kind, ID: m.Last.ID}
 }
 
 // fail keeps the reason short and valid UTF-8: one bad string would make every List unencodable.
-func (m *Machine) fail(reason string) {
+func (m *Machine) fail(reason string, vacant bool) {
 	if len(reason) > maxLastErrorBytes {
 		reason = reason[:maxLastErrorBytes/2] + " ... " + reason[len(reason)-maxLastErrorBytes/2:]
 	}
 	m.State, m.LastError = Failed, strings.ToValidUTF8(reason, "?")
+	m.Failure = Failure{At: time.Now(), Vacant: vacant}
 }
 
 // insist repeats a save until it works, so that a disk that is full for a while costs time and no machines.

@@ -41,7 +41,7 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, backend: &stagedBackend{vms: map[string]FoundVM{}}, disk: &flakyStore{}}
 		w.config = Config{
-			Label: "lab", Offerings: offer(3), Timeouts: DefaultTimeouts, ReconcileInterval: time.Minute,
+			Label: "lab", Offerings: offer(3), Timeouts: DefaultTimeouts, ReconcileInterval: time.Minute, Retention: DefaultRetention,
 			Backend: w.backend, Store: w.disk, Sealer: store.NewSealer(), Log: slog.New(slog.DiscardHandler),
 		}
 		w.start()
@@ -105,10 +105,11 @@ func (s *flakyStore) Commit(changes ...store.Change) error {
 
 // stagedBackend keeps VMs by machine id. Its hook runs inside each call, and decides whether that goes on.
 type stagedBackend struct {
-	mu    sync.Mutex
-	vms   map[string]FoundVM
-	calls []string
-	hook  hook
+	mu     sync.Mutex
+	vms    map[string]FoundVM
+	calls  []string
+	hook   hook
+	vacant bool
 }
 
 type hook func(ctx context.Context, name string, op *Operation) error
@@ -180,6 +181,11 @@ func (b *stagedBackend) Configure(ctx context.Context, op *Operation) error {
 
 func (b *stagedBackend) Drain(ctx context.Context, op *Operation) error {
 	return b.step(ctx, opDrain, op, b.setFree(op, true))
+}
+
+func (b *stagedBackend) Vacant(ctx context.Context, op *Operation) (vacant bool, err error) {
+	err = b.step(ctx, "Vacant", op, func() { vacant = b.vacant })
+	return vacant, err
 }
 
 // DescribeManaged looks before its hook runs, so that a slow hook makes the answer stale.

@@ -49,6 +49,12 @@ func (b *Backend) Drain(_ context.Context, op *provider.Operation) error {
 	return b.with(op.VM, func() { b.clusters[op.VM] = "" })
 }
 
+func (b *Backend) Vacant(_ context.Context, op *provider.Operation) (bool, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.clusters[op.VM] == "", nil
+}
+
 func (b *Backend) with(vm provider.VM, change func()) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -109,6 +109,19 @@ func (b *Backend) Configure(ctx context.Context, op *provider.Operation) error {
 	return b.config.Guest.Configure(ctx, &guest{vm: vm}, op)
 }
 
+// Vacant implements provider.Backend.
+func (b *Backend) Vacant(ctx context.Context, op *provider.Operation) (bool, error) {
+	vm, err := b.handle(op.VM)
+	if err != nil {
+		return false, err
+	}
+	vacant, err := b.config.Guest.Vacant(ctx, &guest{vm: vm})
+	if errors.Is(err, errGone) {
+		return true, nil
+	}
+	return vacant, err
+}
+
 // Drain implements provider.Backend.
 func (b *Backend) Drain(ctx context.Context, op *provider.Operation) error {
 	vm, err := b.handle(op.VM)

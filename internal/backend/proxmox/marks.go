@@ -27,7 +27,7 @@ var (
 	ownerLine  = regexp.MustCompile(`BigFleet managed VM\. machine_id=(.+?) operation_id=(\S*)`)
 	recordLine = regexp.MustCompile(`(?m)^drover: (.*)$`)
 	// A label may hold slashes, so the four parts after it are what is counted.
-	machineIDForm = regexp.MustCompile(`^(.+)/[^/]+/[^/]+/[^/]+/\d+$`)
+	machineIDForm = regexp.MustCompile(`^(.+)/[^/]+/[^/]+/[^/]+/[^/]+$`)
 	notInName     = regexp.MustCompile(`[^A-Za-z0-9-]`)
 	notInTag      = regexp.MustCompile(`[^a-z0-9_-]`)
 )

@@ -42,7 +42,7 @@ func (o *observer) logging(ctx context.Context, req any, info *grpc.UnaryServerI
 	o.duration.WithLabelValues(method).Observe(took.Seconds())
 
 	level := slog.LevelDebug
-	lifecycle, isLifecycle := req.(mutation)
+	lifecycle, isLifecycle := req.(interface{ GetMachineId() string })
 	if err != nil {
 		level = slog.LevelWarn
 	} else if isLifecycle {

@@ -1,4 +1,4 @@
-// Package server puts a provider on the wire: CapacityProvider, gRPC health and reflection.
+// Package server puts a provider on the wire: CapacityProvider, Operator, gRPC health and reflection.
 package server
 
 import (
@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"drover/api/capacity"
+	"drover/api/operator"
 	"drover/internal/provider"
 )
 
@@ -53,6 +54,7 @@ func New(p *provider.Provider, cfg Config) *Server {
 	}
 	s := &Server{grpc: grpc.NewServer(options...), health: health.NewServer()}
 	capacity.RegisterCapacityProviderServer(s.grpc, &service{provider: p})
+	operator.RegisterOperatorServer(s.grpc, &operatorService{provider: p})
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	s.health.SetServingStatus(capacity.CapacityProvider_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
 	if cfg.Reflection {
