@@ -8,11 +8,13 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"drover/api/host"
+	"drover/internal/testenv"
 	"drover/test/rig"
 )
 
@@ -150,4 +152,15 @@ func checkGuestPowerOff(t *testing.T, h *rig.Host, vm host.VM) {
 	log, err := h.SerialLog(h.Context(), vm.Ref())
 	require.NoError(t, err)
 	require.Contains(t, string(log), "answer 41", "the log spans boots")
+}
+
+func TestRestartKeepsTheLastWordsOfQEMU(t *testing.T) {
+	t.Parallel()
+	testenv.Programs(t, "qemu-system-x86_64")
+	h := rig.StartHost(t, "")
+	h.Network("a")
+	vm := rig.Make(h, h.VMs(), rig.BlankVM("vm", "sn-a"))
+	require.NoError(t, syscall.Kill(h.ChildrenLike("qemu-system")[0], syscall.SIGTERM))
+	h.AwaitLog(`msg="watchdog: repaired" kind=vm`)
+	require.Contains(t, h.Sh("cat "+h.Path("data/vms", vm.ID, "qemu.previous.log")), "terminating on signal 15")
 }

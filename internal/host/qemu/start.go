@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -51,7 +52,7 @@ func (vm *VM) launch(spec Spec) (*process.Process, error) {
 	if err := errors.Join(spec.validate(), vm.host.Usable(false)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.MkdirAll(vm.Dir(), 0o700), os.RemoveAll(vm.outputPath()), vm.compactSerialLog()); err != nil {
+	if err := errors.Join(os.MkdirAll(vm.Dir(), 0o700), vm.setOutputAside(), vm.compactSerialLog()); err != nil {
 		return nil, err
 	}
 	c := vm.command(spec)
@@ -68,6 +69,14 @@ func (vm *VM) launch(spec Spec) (*process.Process, error) {
 		Path: program, Args: c.args, Files: c.files,
 		Namespace: spec.Namespace, UID: process.UID("qemu " + vm.id), Devices: devices,
 	})
+}
+
+// setOutputAside keeps the last QEMU's output, or a restart would erase the cause of a crash.
+func (vm *VM) setOutputAside() error {
+	if err := os.Rename(vm.outputPath(), vm.statePath("qemu.previous.log")); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // lastWords returns the end of QEMU's output, on one line.
