@@ -1,0 +1,105 @@
+package hosts
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"drover/api/host"
+	"drover/internal/tlsconf"
+	"drover/internal/userfile"
+)
+
+const (
+	// callTimeout outlasts one poll of host.Collection.Wait.
+	callTimeout = 40 * time.Second
+	// askTimeout is the most that one silent agent adds to a question put to all.
+	askTimeout = 5 * time.Second
+)
+
+var tokenForm = regexp.MustCompile(`^[!-~]{1,512}$`)
+
+// agent is the way to one host.
+type agent struct {
+	Agent
+	api *host.Client
+	// execs has no time limit, since a command in a guest has none.
+	execs *host.Client
+	// allocating is held from choosing an address until the agent has stored it.
+	allocating chan struct{}
+	held       atomic.Pointer[map[netip.Addr]bool]
+	// silent keeps an outage to one line in the log.
+	silent atomic.Bool
+}
+
+func newAgent(config Agent) (*agent, error) {
+	tls, err := tlsconf.Client(tlsconf.Files{Cert: config.CertFile, Key: config.KeyFile, CA: config.CAFile})
+	if err != nil {
+		return nil, err
+	}
+	token, err := followToken(config.TokenFile)
+	if err != nil {
+		return nil, err
+	}
+	dialer := net.Dialer{Timeout: 10 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Interval: 5 * time.Second, Count: 3}}
+	transport := &http.Transport{
+		DialContext: dialer.DialContext, TLSClientConfig: tls, TLSHandshakeTimeout: callTimeout,
+		MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
+	}
+	client := func(timeout time.Duration) *host.Client {
+		return &host.Client{URL: config.URL, Token: token, HTTP: &http.Client{
+			Transport: transport, Timeout: timeout,
+			// A redirect could take the token to plain HTTP.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}}
+	}
+	return &agent{Agent: config, api: client(callTimeout), execs: client(0), allocating: make(chan struct{}, 1)}, nil
+}
+
+// followToken reads the file for each request. Like the agent's own, it may hold several tokens; the first is sent.
+func followToken(path string) (func() string, error) {
+	if path == "" {
+		return nil, nil
+	}
+	var last atomic.Pointer[string]
+	load := func() error {
+		text, err := userfile.ReadText(path)
+		if err != nil {
+			return fmt.Errorf("read token_file: %w", err)
+		}
+		tokens := strings.Fields(text)
+		if len(tokens) == 0 || !tokenForm.MatchString(tokens[0]) {
+			return fmt.Errorf("token_file %s must hold a token from the agent's api.token_file", path)
+		}
+		last.Store(&tokens[0])
+		return nil
+	}
+	return func() string {
+		_ = load() // the last token serves while the file is being replaced
+		return *last.Load()
+	}, load()
+}
+
+// askAll asks the agents side by side, and returns the outcome for each.
+func (b *Backend) askAll(ctx context.Context, ask func(ctx context.Context, i int, a *agent) error) []error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	failures := make([]error, len(b.agents))
+	var asking sync.WaitGroup
+	for i, a := range b.agents {
+		asking.Go(func() {
+			if err := ask(ctx, i, a); err != nil {
+				failures[i] = fmt.Errorf("zone %s: %w", a.Zone, err)
+			}
+		})
+	}
+	asking.Wait()
+	return failures
+}
