@@ -19,7 +19,12 @@ build:
 
 run: guests build
 	@scripts/packages qemu
+ifeq ($(shell id -u),0)
+	build/bin/drover demo
+else
+	@echo "drover-agent needs root, so this runs the Proxmox simulator with a real guest. As root, make run uses the agent."
 	build/bin/drover demo --sim --guests qemu
+endif
 
 # -count=1, because the test cache does not see changes to the programs that tests build and run.
 test: guests

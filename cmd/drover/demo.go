@@ -15,11 +15,14 @@ func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "demo",
 		Short:   "Take one machine through Create, Configure, Drain and Delete",
-		Example: "  drover demo --sim\n  drover demo --sim --guests qemu",
+		Example: "  sudo drover demo\n  drover demo --sim\n  drover demo --sim --guests qemu",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !onSimulator && cmd.Flags().Changed("guests") {
+				return errors.New("--guests goes with --sim")
+			}
 			if !onSimulator {
-				return errors.New("the demo needs --sim")
+				return demo.OnHost(cmd.Context(), cmd.OutOrStdout())
 			}
 			if guests != "scripted" && guests != "qemu" {
 				return fmt.Errorf("--guests is %q, and must be scripted or qemu", guests)
@@ -27,7 +30,7 @@ func newDemoCommand() *cobra.Command {
 			return demo.OnSimulator(cmd.Context(), cmd.OutOrStdout(), guests == "qemu")
 		},
 	}
-	cmd.Flags().BoolVar(&onSimulator, "sim", false, "use the Proxmox simulator, which needs no root")
+	cmd.Flags().BoolVar(&onSimulator, "sim", false, "use the Proxmox simulator, which needs no root, in place of drover-agent")
 	cmd.Flags().StringVar(&guests, "guests", "scripted", "what runs in the simulator's VMs: scripted, or qemu for a real Linux guest")
 	return cmd
 }

@@ -34,11 +34,16 @@ func newStage(out io.Writer) (*stage, error) {
 	return &stage{dir: dir, out: out}, err
 }
 
-// close stops the programs, last first, and removes their files.
-func (s *stage) close() error {
+// stop ends the programs, last first.
+func (s *stage) stop() {
 	for _, stop := range slices.Backward(s.stops) {
 		stop()
 	}
+}
+
+// close stops the programs and removes their files.
+func (s *stage) close() error {
+	s.stop()
 	return os.RemoveAll(s.dir)
 }
 

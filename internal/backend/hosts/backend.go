@@ -90,7 +90,7 @@ func (b *Backend) EnsureRunning(ctx context.Context, op *provider.Operation) err
 		return err
 	}
 	if started {
-		return v.awaitBoot(ctx)
+		return v.awaitBoot(ctx, "") // an earlier bootstrap may have renamed the guest
 	}
 	return b.node.WaitForCommands(ctx, v)
 }

@@ -33,7 +33,7 @@ func (b *Backend) CloneVM(ctx context.Context, op *provider.Operation) error {
 	if _, err := v.start(ctx); err != nil {
 		return err
 	}
-	if err := v.awaitBoot(ctx); err != nil {
+	if err := v.awaitBoot(ctx, v.name); err != nil {
 		return err
 	}
 	return v.do(ctx, "label", func(seen host.VM) error {
@@ -104,7 +104,7 @@ func (v *vm) create(ctx context.Context, t provider.InstanceType) error {
 }
 
 // awaitBoot returns once the guest runs commands, with its final host name and address.
-func (v *vm) awaitBoot(ctx context.Context) error {
+func (v *vm) awaitBoot(ctx context.Context, hostName string) error {
 	if err := v.node.WaitForCommands(ctx, v); err != nil {
 		return err
 	}
@@ -119,5 +119,5 @@ func (v *vm) awaitBoot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return v.awaitSettled(ctx, address)
+	return v.awaitSettled(ctx, hostName, address)
 }

@@ -36,24 +36,24 @@ func (v *vm) Exec(ctx context.Context, argv []string, stdin string) (node.Result
 	return node.Result{ExitCode: result.ExitCode, Stdout: result.Stdout, Stderr: result.Stderr}, err
 }
 
-// settledScript takes the VM's name and address. It exits 1 while waiting helps, and exitMisnamed when it cannot.
+// settledScript takes a host name, or nothing for any, and an address. It exits 1 while waiting helps, and exitMisnamed when it cannot.
 // The guest agent starts before cloud-init, but after systemd's generator has decided whether that will run.
 const (
 	settledScript = `PATH=/usr/bin:/bin:$PATH
 if [ -e /run/cloud-init/enabled ] || [ -e /run/cloud-init/status.json ]; then
 	[ -e /run/cloud-init/result.json ] || { echo "cloud-init has not finished"; exit 1; }
 	read -r name </proc/sys/kernel/hostname
-	[ "${name%%.*}" = "$1" ] || { echo "cloud-init left the host name at $name; see /var/log/cloud-init.log in the guest"; exit 3; }
+	[ -z "$1" ] || [ "${name%%.*}" = "$1" ] || { echo "cloud-init left the host name at $name; see /var/log/cloud-init.log in the guest"; exit 3; }
 fi
 grep -qwF "$2" /proc/net/fib_trie || { echo "it has not taken its address $2; the image must ask for DHCP"; exit 1; }`
 	exitMisnamed = 3
 )
 
 // awaitSettled keeps a node from joining under a host name or an address that is about to change.
-func (v *vm) awaitSettled(ctx context.Context, address string) error {
+func (v *vm) awaitSettled(ctx context.Context, hostName, address string) error {
 	var last error
 	for pause := (wait.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}); ; {
-		result, err := v.Exec(ctx, []string{"/bin/sh", "-c", settledScript, "drover-settled", v.name, address}, "")
+		result, err := v.Exec(ctx, []string{"/bin/sh", "-c", settledScript, "drover-settled", hostName, address}, "")
 		if err == nil && result.ExitCode == 0 {
 			return nil
 		}
