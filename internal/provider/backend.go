@@ -15,6 +15,8 @@ type Backend interface {
 	// CloneVM makes the machine's VM, starts it and waits until it runs commands.
 	// It saves Progress.Ref before that VM can exist, and again if the VM ends up elsewhere.
 	CloneVM(ctx context.Context, op *Operation) error
+	// Claim changes the machine id in the marker of op.VM from that of a spare to op.VM.MachineID.
+	Claim(ctx context.Context, op *Operation, spareID string) error
 	// DeleteVM returns nil only once the VM is known to be gone. It also clears up after a failed CloneVM,
 	// in which case op.Progress is what that call last saved.
 	DeleteVM(ctx context.Context, op *Operation) error

@@ -20,6 +20,7 @@ type fleet struct {
 	changes  []change // by rising revision
 	byState  map[State]int
 	bySlot   map[slotGroup]int
+	free     map[slotGroup]int
 	unlisted []string // oldest first
 }
 
@@ -42,7 +43,7 @@ type slotGroup struct{ instanceType, zone string }
 func (p *Profile) group() slotGroup { return slotGroup{p.Type.Name, p.Zone} }
 
 func newFleet() *fleet {
-	return &fleet{run: rand.Uint64(), entries: map[string]*entry{}, byState: map[State]int{}, bySlot: map[slotGroup]int{}}
+	return &fleet{run: rand.Uint64(), entries: map[string]*entry{}, byState: map[State]int{}, bySlot: map[slotGroup]int{}, free: map[slotGroup]int{}}
 }
 
 func (f *fleet) get(id string) *Machine {
@@ -59,6 +60,13 @@ func (f *fleet) size(offering *Offering) int {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	return f.bySlot[offering.group()]
+}
+
+// occupied is how many of an offering's machines have a VM, or may have.
+func (f *fleet) occupied(offering *Offering) int {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.bySlot[offering.group()] - f.free[offering.group()]
 }
 
 func (f *fleet) count(state State) int {
@@ -101,6 +109,9 @@ func (f *fleet) tally(m *Machine, delta int) {
 	if m.State != unlisted {
 		f.byState[m.State] += delta
 		f.bySlot[m.Profile.group()] += delta
+	}
+	if m.State == Speculative {
+		f.free[m.Profile.group()] += delta
 	}
 }
 

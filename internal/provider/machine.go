@@ -66,7 +66,9 @@ type Transition struct {
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Grace    time.Duration `json:"grace,omitempty"`
 	Stage    Stage         `json:"stage,omitempty"`
-	Progress Progress      `json:"progress,omitzero"`
+	// Spare is the one that a Create is waiting for.
+	Spare    string   `json:"spare,omitempty"`
+	Progress Progress `json:"progress,omitzero"`
 }
 
 // Stage is a part of a transition that differs from its usual work.

@@ -39,7 +39,7 @@ type metrics struct {
 	vanished, healed               prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, f *fleet) *metrics {
+func newMetrics(registry prometheus.Registerer, p *Provider) *metrics {
 	auto := promauto.With(prometheus.WrapRegistererWithPrefix(MetricPrefix, registry))
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -61,8 +61,10 @@ func newMetrics(registry prometheus.Registerer, f *fleet) *metrics {
 	for _, state := range States {
 		auto.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "machines", Help: "Machines by state.", ConstLabels: prometheus.Labels{"state": string(state)},
-		}, func() float64 { return float64(f.count(state)) })
+		}, func() float64 { return float64(p.fleet.count(state)) })
 	}
+	auto.NewGaugeFunc(prometheus.GaugeOpts{Name: "spares_ready", Help: "VMs that are booted and wait for a Create."},
+		func() float64 { return float64(len(p.readySpares())) })
 
 	// An alert on increase() misses the first event of a series that did not start at zero.
 	for _, outcome := range []string{outcomeSuccess, outcomeError} {

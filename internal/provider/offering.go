@@ -15,6 +15,8 @@ type Profile struct {
 type Offering struct {
 	Profile
 	Count int
+	// Spares is how many VMs to keep booted for the next Creates, as far as Count has room for them.
+	Spares int
 }
 
 // Allocatable is the whole of a machine, in Kubernetes quantities.

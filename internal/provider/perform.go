@@ -21,6 +21,8 @@ func (p *Provider) perform(ctx context.Context, m *Machine) (err error) {
 			return err
 		}
 		return fmt.Errorf("VM %s vanished: it was removed by something other than this provider", m.Ref)
+	case m.Last.Spare != "":
+		return p.createFromSpare(ctx, m)
 	case m.cloning():
 		return p.call(opCloneVM, func() error { return backend.CloneVM(ctx, op) })
 	case m.Last.Kind == Delete:

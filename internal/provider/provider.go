@@ -68,6 +68,9 @@ type Provider struct {
 	// tended has, for each FAILED machine, the channel that wakes its healer.
 	tended sync.Map
 
+	spares   spares
+	setbacks map[*Offering]setback // under the spares' lock
+
 	running context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -76,7 +79,7 @@ type Provider struct {
 // Start loads the state, compares it with the backend and resumes the transitions that were under way.
 // ctx bounds only that; the provider then works until Stop.
 func Start(ctx context.Context, cfg Config) (*Provider, error) {
-	p := &Provider{cfg: cfg, offerings: map[string]*Offering{}, fleet: newFleet(), lockSeed: maphash.MakeSeed()}
+	p := &Provider{cfg: cfg, offerings: map[string]*Offering{}, setbacks: map[*Offering]setback{}, fleet: newFleet(), lockSeed: maphash.MakeSeed()}
 	for i := range cfg.Offerings {
 		p.offerings[p.idPrefix(&cfg.Offerings[i].Profile)] = &cfg.Offerings[i]
 	}
@@ -85,12 +88,12 @@ func Start(ctx context.Context, cfg Config) (*Provider, error) {
 		return nil, err
 	}
 	p.showStored(stored)
-	p.metrics = newMetrics(cfg.Metrics, p.fleet)
+	p.metrics = newMetrics(cfg.Metrics, p)
 	p.running, p.stop = context.WithCancel(context.Background())
 
 	// With no records, only the backend can tell which slots already have a VM, so there is no serving without it.
 	retry := wait.Backoff{Min: time.Second, Max: 30 * time.Second}
-	for !p.reconcile(ctx, func(*Machine) {}) && len(stored) == 0 {
+	for !p.reconcile(ctx, false) && len(stored) == 0 {
 		if err := retry.Sleep(ctx); err != nil {
 			p.Stop()
 			return nil, err
@@ -101,10 +104,11 @@ func Start(ctx context.Context, cfg Config) (*Provider, error) {
 		return nil, fmt.Errorf("load the state: %w", err)
 	}
 	p.resume()
+	p.keepPools()
 	if cfg.ReconcileInterval > 0 {
 		p.workers.Go(func() {
 			for wait.Sleep(p.running, cfg.ReconcileInterval) == nil {
-				p.reconcile(p.running, p.follow)
+				p.reconcile(p.running, true)
 			}
 		})
 	}

@@ -12,9 +12,9 @@ import (
 const reconcileTimeout = 2 * time.Minute
 
 // reconcile brings the records into line with the VMs that exist, and says whether it could.
-// Each machine that it changes is passed to then.
-func (p *Provider) reconcile(ctx context.Context, then func(*Machine)) bool {
-	err := p.compare(ctx, then)
+// The work that this calls for is started only if the provider is running; otherwise Start sees to it.
+func (p *Provider) reconcile(ctx context.Context, running bool) bool {
+	err := p.compare(ctx, running)
 	if err != nil && ctx.Err() != nil {
 		return false
 	}
@@ -25,12 +25,12 @@ func (p *Provider) reconcile(ctx context.Context, then func(*Machine)) bool {
 	return err == nil
 }
 
-func (p *Provider) compare(ctx context.Context, then func(*Machine)) error {
+func (p *Provider) compare(ctx context.Context, running bool) error {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	since := p.fleet.latest()
 	machines, _ := p.List(Filter{})
-	var known []VM
+	known := p.readySpares()
 	for _, m := range machines {
 		if vm := m.vm(); vm.Ref != "" {
 			known = append(known, vm)
@@ -46,18 +46,20 @@ func (p *Provider) compare(ctx context.Context, then func(*Machine)) error {
 	}
 
 	// What the backend saw is believed only of machines that have been at rest all the while.
-	var failures []error
+	failures := []error{p.reconcileSpares(ctx, inventory, running)}
 	amend := func(id string, change func(*Machine) (changed bool), others ...store.Change) {
 		defer p.lock(id)()
 		m := p.copyOf(id)
-		if m.moving() || p.fleet.changedSince(id, since) || !change(m) {
+		if isSpareID(id) || m.moving() || p.fleet.changedSince(id, since) || !change(m) {
 			return
 		}
 		if err := p.save(m, others...); err != nil {
 			failures = append(failures, err)
 			return
 		}
-		then(m)
+		if running {
+			p.follow(m)
+		}
 	}
 	for _, vm := range inventory.Moved {
 		amend(vm.MachineID, func(m *Machine) bool {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-
-	"drover/internal/store"
 )
 
 // Limits on what a caller can make the provider hold.
@@ -81,18 +79,20 @@ func (p *Provider) begin(req Request) (*Machine, error) {
 	}
 
 	starts, refusal := judge(m, req)
-	var blob []store.Change
 	if starts {
 		p.enter(m, req)
-		if req.Kind == Configure {
-			blob = append(blob, p.sealBlob(m, req.Blob))
-		}
 	}
-	// The mark moves even when the call is refused.
-	if starts || fenced {
-		if err := p.save(m, blob...); err != nil {
-			return nil, err
-		}
+	var err error
+	switch {
+	case starts && req.Kind == Create:
+		err = p.saveCreate(m)
+	case starts && req.Kind == Configure:
+		err = p.save(m, p.sealBlob(m, req.Blob))
+	case starts || fenced: // the mark moves even when the call is refused
+		err = p.save(m)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if refusal != nil {
 		return nil, refusal

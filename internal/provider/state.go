@@ -10,12 +10,14 @@ import (
 )
 
 // The stored format: a Machine as JSON under machinePrefix and its id, and while it is configuring,
-// its sealed bootstrap blob under blobPrefix and its id. A slot that has been healed has its generation under slotPrefix.
+// its sealed bootstrap blob under blobPrefix and its id. A slot that has been healed has its generation under slotPrefix,
+// and a spare is JSON under sparePrefix.
 const (
 	formatOwner   = "drover provider"
 	formatVersion = 1
 	labelKey      = "label"
 	machinePrefix = "machine/"
+	sparePrefix   = "spare/"
 	slotPrefix    = "slot/"
 	blobPrefix    = "blob/"
 )
@@ -36,7 +38,10 @@ func (p *Provider) load() ([]*Machine, error) {
 		return nil
 	})
 	if err == nil {
-		err = p.claimLabel(occupied)
+		err = p.loadSpares()
+	}
+	if err == nil {
+		err = p.claimLabel(occupied || len(p.spares.byID) > 0)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("load the state: %w", err)

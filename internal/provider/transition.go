@@ -68,6 +68,9 @@ func timedOut(t Transition, cause error) error {
 
 // settle records how m's transition ended. It gives up only when the provider stops.
 func (p *Provider) settle(m *Machine, failure error) (saved bool) {
+	if spare := p.fleet.get(m.ID).Last.Spare; spare != "" && failure == nil {
+		return nil == p.insist(p.running, func() error { return p.handOver(m.ID, spare) })
+	}
 	var blob []store.Change
 	if m.Last.Kind == Configure {
 		blob = append(blob, eraseBlob(m))

@@ -168,7 +168,22 @@ func (b *stagedBackend) CloneVM(ctx context.Context, op *Operation) error {
 }
 
 func (b *stagedBackend) DeleteVM(ctx context.Context, op *Operation) error {
-	return b.step(ctx, opDeleteVM, op, func() { delete(b.vms, op.VM.MachineID) })
+	return b.step(ctx, opDeleteVM, op, func() {
+		if b.vms[op.VM.MachineID].CreatedBy == op.VM.CreatedBy {
+			delete(b.vms, op.VM.MachineID)
+		}
+	})
+}
+
+// Claim takes effect before its hook runs, so that a hook that fails is a lost reply.
+func (b *stagedBackend) Claim(ctx context.Context, op *Operation, spareID string) error {
+	b.edit(func() {
+		if _, exists := b.vms[spareID]; exists {
+			delete(b.vms, spareID)
+			b.setFree(op, true)()
+		}
+	})
+	return b.step(ctx, "Claim", op, func() {})
 }
 
 func (b *stagedBackend) EnsureRunning(ctx context.Context, op *Operation) error {

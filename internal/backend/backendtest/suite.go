@@ -19,7 +19,8 @@ const Label = "suite"
 func Run(t *testing.T, backend provider.Backend, instanceType provider.InstanceType, zone string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
-	machineID := Label + "/OnDemand/" + instanceType.Name + "/" + zone + "/000"
+	prefix := Label + "/OnDemand/" + instanceType.Name + "/" + zone + "/"
+	machineID := prefix + "000-1"
 	operation := func(id string, vm provider.VM) *provider.Operation {
 		return &provider.Operation{
 			ID: id, VM: vm, Type: instanceType, Zone: zone, Cluster: "blue", Blob: []byte("true\n"),
@@ -49,10 +50,19 @@ func Run(t *testing.T, backend provider.Backend, instanceType provider.InstanceT
 	require.Zero(t, describe(), "no VM is made before its name is saved")
 	twice(backend.DeleteVM, unsaved)
 
+	// The VM begins as a spare.
 	create := creation("op-create")
+	create.VM.MachineID = prefix + "spare.abcd1234"
 	twice(backend.CloneVM, create)
 	vm := provider.VM{MachineID: machineID, Ref: create.Progress.Ref, CreatedBy: create.ID}
 	require.Regexp(t, "^"+zone+"/.", vm.Ref)
+	require.Equal(t, create.VM.MachineID, describe().Unknown[0].MachineID)
+	claim := func(ctx context.Context, op *provider.Operation) error {
+		return backend.Claim(ctx, op, create.VM.MachineID)
+	}
+	require.Error(t, claim(ctx, operation("op-thief", provider.VM{MachineID: machineID, Ref: vm.Ref, CreatedBy: "op-other"})))
+	twice(claim, operation("op-claim", vm))
+	require.NoError(t, backend.DeleteVM(ctx, operation("op-late", provider.VM{MachineID: create.VM.MachineID, Ref: vm.Ref, CreatedBy: create.ID})))
 	require.Zero(t, describe(vm))
 	require.Equal(t, []provider.FoundVM{{VM: vm, Free: true}}, describe().Unknown)
 

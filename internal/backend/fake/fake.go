@@ -30,6 +30,15 @@ func (b *Backend) CloneVM(_ context.Context, op *provider.Operation) error {
 	return nil
 }
 
+func (b *Backend) Claim(_ context.Context, op *provider.Operation, spareID string) error {
+	spare := op.VM
+	spare.MachineID = spareID
+	if b.with(spare, func() { delete(b.clusters, spare); b.clusters[op.VM] = "" }) == nil {
+		return nil
+	}
+	return b.with(op.VM, func() {})
+}
+
 func (b *Backend) DeleteVM(_ context.Context, op *provider.Operation) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -14,10 +14,13 @@ type offeringEntry struct {
 	InstanceType string            `yaml:"instance_type"`
 	Zone         string            `yaml:"zone"`
 	Count        int               `yaml:"count"`
+	Spares       int               `yaml:"spares"`
 	CapacityType string            `yaml:"capacity_type"`
 	Resources    map[string]string `yaml:"resources"`
 	Labels       map[string]string `yaml:"labels"`
 }
+
+const maxSpares = 1000
 
 var (
 	onDemand = regexp.MustCompile(`(?i)^\s*(on[-_]?demand)?\s*$`)
@@ -46,6 +49,9 @@ func (e offeringEntry) resolve(types instanceTypes, zones []string) (provider.Of
 	if e.Count < 1 || e.Count > MaxSlots {
 		return none, fmt.Errorf("count is %d, and must be positive and at most %d", e.Count, MaxSlots)
 	}
+	if err := within("spares", e.Spares, 0, min(e.Count, maxSpares)); err != nil {
+		return none, err
+	}
 	if !onDemand.MatchString(e.CapacityType) {
 		return none, fmt.Errorf("capacity_type is %q, and only on_demand is offered", e.CapacityType)
 	}
@@ -55,7 +61,7 @@ func (e offeringEntry) resolve(types instanceTypes, zones []string) (provider.Of
 		}
 	}
 	profile := provider.Profile{Type: instanceType, Zone: zone, Resources: e.Resources, Labels: e.Labels}
-	return provider.Offering{Profile: profile, Count: e.Count}, nil
+	return provider.Offering{Profile: profile, Count: e.Count, Spares: e.Spares}, nil
 }
 
 // builtInOfferings spreads the slots over the first and last type in the first two zones.
