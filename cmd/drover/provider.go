@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -46,6 +47,9 @@ func newProviderCommand() *cobra.Command {
 
 func runProvider(ctx context.Context, f *providerFlags) error {
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: f.logLevel}))
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // most of the heap is the fleet, which lasts, so a little headroom goes a long way
+	}
 	if err := f.resolve(); err != nil {
 		return err
 	}
@@ -53,7 +57,7 @@ func runProvider(ctx context.Context, f *providerFlags) error {
 	if err != nil {
 		return err
 	}
-	serving := server.Config{Reflection: f.reflection, Log: log}
+	serving := server.Config{Label: f.label, Reflection: f.reflection, Log: log}
 	if f.tls.Cert != "" {
 		if serving.TLS, err = tlsconf.Server(f.tls, log, "h2"); err != nil {
 			return err

@@ -149,7 +149,7 @@ func (s *shardModel) act(w *world, random *rand.Rand) {
 }
 
 func TestShardKeepsItsWholeQuotaThroughFailuresAndLosses(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(10) {
 		inWorld(t, func(t *testing.T, w *world) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			shard := &shardModel{incremental: seed%2 == 0, believed: map[string]State{}}

@@ -43,7 +43,7 @@ var paths = map[Kind]struct{ from, via, to State }{
 type Machine struct {
 	ID      string   `json:"-"`
 	State   State    `json:"state,omitempty"`
-	Profile *Profile `json:"profile,omitempty"`
+	Profile *Profile `json:"-"`
 	// Ref names the VM from the end of Create to the end of Delete. CreatedBy is set from the start of Create.
 	Ref       string            `json:"ref,omitempty"`
 	CreatedBy string            `json:"created_by,omitempty"`

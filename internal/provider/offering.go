@@ -9,6 +9,8 @@ type Profile struct {
 	PricePerHour float64           `json:"price_per_hour"`
 	Resources    map[string]string `json:"resources,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
+
+	key string // under which it is stored
 }
 
 // Offering is a quota of machines with one profile. No two offerings have the same type and zone.

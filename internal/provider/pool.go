@@ -8,7 +8,7 @@ import (
 
 const (
 	// refillInterval bounds how long room in a quota goes unnoticed.
-	refillInterval = time.Second
+	refillInterval = 2 * time.Second
 	// After a spare fails, its offering makes no new one for a time that doubles between these.
 	minSparePause, maxSparePause = 10 * time.Second, 10 * time.Minute
 )

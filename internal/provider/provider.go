@@ -85,7 +85,7 @@ func Start(ctx context.Context, cfg Config) (*Provider, error) {
 	}
 	stored, err := p.load()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("load the state: %w", err)
 	}
 	p.showStored(stored)
 	p.metrics = newMetrics(cfg.Metrics, p)
@@ -120,9 +120,6 @@ func (p *Provider) Stop() {
 	p.stop()
 	p.workers.Wait()
 }
-
-// Label is the provider's name in host references.
-func (p *Provider) Label() string { return p.cfg.Label }
 
 func (p *Provider) lock(id string) (unlock func()) {
 	slot, _ := splitID(id)

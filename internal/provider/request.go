@@ -40,11 +40,12 @@ type Request struct {
 	Grace time.Duration
 }
 
-// Get returns one machine.
+// Get returns one machine. It waits out a save of it that is under way, which spares a caller who polls the next poll.
 func (p *Provider) Get(id string) (*Machine, error) {
 	if err := checkMachineID(id); err != nil {
 		return nil, err
 	}
+	defer p.lock(id)()
 	m := p.fleet.get(id)
 	if m == nil || m.State == unlisted {
 		return nil, fmt.Errorf("%w: %q", ErrNotFound, id)

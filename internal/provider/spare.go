@@ -60,12 +60,8 @@ func (s *spare) erased() store.Change { return store.Change{Key: sparePrefix + s
 
 func (p *Provider) loadSpares() error {
 	p.spares.byID, p.spares.changed = map[string]*spare{}, make(chan struct{})
-	return p.cfg.Store.Scan(sparePrefix, func(key string, value []byte) error {
-		s := &spare{ID: strings.TrimPrefix(key, sparePrefix)}
-		if err := json.Unmarshal(value, s); err != nil {
-			return fmt.Errorf("record %q is damaged: %w", key, err)
-		}
-		p.spares.byID[s.ID] = s
+	return scan(p.cfg.Store, sparePrefix, func(id string, s *spare) error {
+		s.ID, p.spares.byID[id] = id, s
 		return nil
 	})
 }

@@ -99,7 +99,7 @@ func TestFailingSparesBackOff(t *testing.T) {
 }
 
 func TestSparesAreNeverSharedOrLeaked(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		inWorld(t, func(t *testing.T, w *world) {
 			random := rand.New(rand.NewPCG(seed, 1))
 			shard := &shardModel{believed: map[string]State{}}

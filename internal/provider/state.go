@@ -1,7 +1,11 @@
 package provider
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -9,30 +13,71 @@ import (
 	"drover/internal/store"
 )
 
-// The stored format: a Machine as JSON under machinePrefix and its id, and while it is configuring,
-// its sealed bootstrap blob under blobPrefix and its id. A slot that has been healed has its generation under slotPrefix,
-// and a spare is JSON under sparePrefix.
+// The stored format. Values are JSON unless it says otherwise.
 const (
 	formatOwner   = "drover provider"
 	formatVersion = 1
-	labelKey      = "label"
-	machinePrefix = "machine/"
-	sparePrefix   = "spare/"
-	slotPrefix    = "slot/"
-	blobPrefix    = "blob/"
+
+	labelKey      = "label"    // the provider's label, as text
+	machinePrefix = "machine/" // + id: a storedMachine
+	profilePrefix = "profile/" // + a hash of the value: a Profile
+	blobPrefix    = "blob/"    // + id: the sealed bootstrap blob of a machine that is configuring
+	slotPrefix    = "slot/"    // + slot: its generation, once it has been healed
+	sparePrefix   = "spare/"   // + id: a spare
 )
 
-func (p *Provider) load() ([]*Machine, error) {
-	if err := store.ClaimFormat(p.cfg.Store, formatOwner, formatVersion); err != nil {
-		return nil, fmt.Errorf("open the state: %w", err)
+// storedMachine names its profile, which a free slot lacks: that follows its offering.
+type storedMachine struct {
+	*Machine
+	Profile string `json:"profile,omitempty"`
+}
+
+func (m *Machine) stored() (store.Change, error) {
+	record := storedMachine{Machine: m}
+	if m.occupied() {
+		record.Profile = m.Profile.key
 	}
-	var machines []*Machine
-	profiles := map[string]*Profile{}
-	occupied := false
-	err := p.cfg.Store.Scan(machinePrefix, func(key string, value []byte) error {
-		m, err := decodeMachine(strings.TrimPrefix(key, machinePrefix), value, profiles)
+	value, err := json.Marshal(record)
+	return store.Change{Key: machinePrefix + m.ID, Value: value}, err
+}
+
+// stored also gives the profile its key.
+func (p *Profile) stored() (store.Change, error) {
+	value, err := json.Marshal(p)
+	sum := sha256.Sum256(value)
+	p.key = hex.EncodeToString(sum[:8])
+	return store.Change{Key: profilePrefix + p.key, Value: value}, err
+}
+
+// scan decodes the records under a prefix.
+func scan[T any](s store.Store, prefix string, visit func(name string, record *T) error) error {
+	return s.Scan(prefix, func(key string, value []byte) error {
+		record := new(T)
+		err := json.Unmarshal(value, record)
+		if err == nil {
+			err = visit(strings.TrimPrefix(key, prefix), record)
+		}
 		if err != nil {
 			return fmt.Errorf("record %q is damaged: %w", key, err)
+		}
+		return nil
+	})
+}
+
+func (p *Provider) load() (machines []*Machine, err error) {
+	if err := store.ClaimFormat(p.cfg.Store, formatOwner, formatVersion); err != nil {
+		return nil, err
+	}
+	profiles, err := p.loadProfiles()
+	if err != nil {
+		return nil, err
+	}
+	occupied := false
+	err = scan(p.cfg.Store, machinePrefix, func(id string, record *storedMachine) error {
+		m := cmp.Or(record.Machine, &Machine{})
+		m.ID, m.Profile = id, profiles[record.Profile]
+		if m.occupied() && m.Profile == nil {
+			return errors.New("its profile is missing")
 		}
 		machines, occupied = append(machines, m), occupied || m.occupied()
 		return nil
@@ -43,10 +88,26 @@ func (p *Provider) load() ([]*Machine, error) {
 	if err == nil {
 		err = p.claimLabel(occupied || len(p.spares.byID) > 0)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("load the state: %w", err)
+	return machines, err
+}
+
+// loadProfiles returns the stored profiles, and stores those of today's offerings.
+func (p *Provider) loadProfiles() (map[string]*Profile, error) {
+	profiles := map[string]*Profile{}
+	err := scan(p.cfg.Store, profilePrefix, func(key string, profile *Profile) error {
+		profile.key, profiles[key] = key, profile
+		return nil
+	})
+	for _, offering := range p.offerings {
+		var change store.Change
+		if err == nil {
+			change, err = offering.stored()
+		}
+		if err == nil && profiles[offering.key] == nil {
+			err = p.cfg.Store.Commit(change)
+		}
 	}
-	return machines, nil
+	return profiles, err
 }
 
 // claimLabel refuses a new label while there are VMs under the old one, which would double the quota and strand them.
@@ -61,24 +122,6 @@ func (p *Provider) claimLabel(occupied bool) error {
 	return p.cfg.Store.Commit(store.Change{Key: labelKey, Value: []byte(p.cfg.Label)})
 }
 
-// decodeMachine makes machines with equal profiles share one.
-func decodeMachine(id string, value []byte, profiles map[string]*Profile) (*Machine, error) {
-	m := &Machine{ID: id}
-	record := struct {
-		*Machine
-		Profile json.RawMessage `json:"profile"`
-	}{Machine: m}
-	if err := json.Unmarshal(value, &record); err != nil || !m.occupied() {
-		return m, err
-	}
-	if m.Profile = profiles[string(record.Profile)]; m.Profile != nil {
-		return m, nil
-	}
-	m.Profile = &Profile{}
-	profiles[string(record.Profile)] = m.Profile
-	return m, json.Unmarshal(record.Profile, m.Profile)
-}
-
 // copyOf returns a machine to change and save, which is unlisted if the id is unknown. The caller holds its lock.
 func (p *Provider) copyOf(id string) *Machine {
 	if m := p.fleet.get(id); m != nil {
@@ -90,15 +133,11 @@ func (p *Provider) copyOf(id string) *Machine {
 // commit makes machines durable, together with other changes, and only then visible. The caller holds their locks.
 func (p *Provider) commit(changes []store.Change, machines ...*Machine) error {
 	for _, m := range machines {
-		record := *m
-		if !m.occupied() {
-			record.Profile = nil // a free slot follows its offering
-		}
-		value, err := json.Marshal(&record)
+		change, err := m.stored()
 		if err != nil {
 			return err
 		}
-		changes = append(changes, store.Change{Key: machinePrefix + m.ID, Value: value})
+		changes = append(changes, change)
 	}
 	if err := p.cfg.Store.Commit(changes...); err != nil {
 		return fmt.Errorf("save the state of %s: %w", machines[0].ID, err)
@@ -135,9 +174,9 @@ func (p *Provider) loadGeneration(slot string) (int, error) {
 
 func (p *Provider) loadGenerations() (map[string]int, error) {
 	generations := map[string]int{}
-	return generations, p.cfg.Store.Scan(slotPrefix, func(key string, value []byte) (err error) {
-		generations[strings.TrimPrefix(key, slotPrefix)], err = strconv.Atoi(string(value))
-		return err
+	return generations, scan(p.cfg.Store, slotPrefix, func(slot string, generation *int) error {
+		generations[slot] = *generation
+		return nil
 	})
 }
 

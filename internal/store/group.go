@@ -1,6 +1,9 @@
 package store
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
 
 // grouper lets concurrent commits share one write, so that a burst costs a few syncs and a lone commit never waits.
 type grouper struct {
@@ -34,6 +37,7 @@ func (g *grouper) commit(changes []Change) error {
 	}
 	g.writing.Lock()
 	defer g.writing.Unlock()
+	runtime.Gosched() // lets those who are about to commit join
 	g.mu.Lock()
 	g.forming = nil
 	g.mu.Unlock()

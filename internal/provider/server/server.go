@@ -22,11 +22,14 @@ import (
 const (
 	// maxRequestBytes is well above the provider's own limits, so that those answer, and with a clearer message.
 	maxRequestBytes = 16 << 20
+	streamWorkers   = 128
 	stopPatience    = 10 * time.Second
 )
 
 // Config is how to serve.
 type Config struct {
+	// Label is the provider's name in host references.
+	Label string
 	// TLS is nil for plaintext.
 	TLS        *tls.Config
 	Reflection bool
@@ -46,6 +49,8 @@ func New(p *provider.Provider, cfg Config) *Server {
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.WaitForHandlers(true),
+		// Goroutines that are kept have grown their stacks already.
+		grpc.NumStreamWorkers(streamWorkers),
 		// Logging is outermost, so that a recovered panic is recorded as Internal.
 		grpc.ChainUnaryInterceptor(observer.logging, observer.recovery),
 	}
@@ -53,7 +58,7 @@ func New(p *provider.Provider, cfg Config) *Server {
 		options = append(options, grpc.Creds(credentials.NewTLS(cfg.TLS)))
 	}
 	s := &Server{grpc: grpc.NewServer(options...), health: health.NewServer()}
-	capacity.RegisterCapacityProviderServer(s.grpc, &service{provider: p})
+	capacity.RegisterCapacityProviderServer(s.grpc, &service{provider: p, encode: encoder{label: cfg.Label}})
 	operator.RegisterOperatorServer(s.grpc, &operatorService{provider: p})
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	s.health.SetServingStatus(capacity.CapacityProvider_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)

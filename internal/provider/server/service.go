@@ -18,6 +18,7 @@ const maxGraceSeconds = 365 * 24 * 3600
 type service struct {
 	capacity.UnimplementedCapacityProviderServer
 	provider *provider.Provider
+	encode   encoder
 }
 
 // mutation is what the four lifecycle requests share.
@@ -52,7 +53,7 @@ func (s *service) begin(in mutation, req provider.Request) (*capacity.Transition
 	if err != nil {
 		return nil, toStatus(err)
 	}
-	return &capacity.TransitionAck{OperationId: m.Last.ID, Machine: s.toWire(m)}, nil
+	return &capacity.TransitionAck{OperationId: m.Last.ID, Machine: s.encode.machine(m)}, nil
 }
 
 func (s *service) Get(_ context.Context, in *capacity.MachineRef) (*capacity.Machine, error) {
@@ -60,16 +61,12 @@ func (s *service) Get(_ context.Context, in *capacity.MachineRef) (*capacity.Mac
 	if err != nil {
 		return nil, toStatus(err)
 	}
-	return s.toWire(m), nil
+	return s.encode.machine(m), nil
 }
 
 func (s *service) List(_ context.Context, in *capacity.ListFilter) (*capacity.MachineList, error) {
 	machines, cursor := s.provider.List(provider.Filter{States: fromWireStates(in.GetStates()), Limit: int(in.GetMaxResults()), Since: in.GetSinceRevision()})
-	list := &capacity.MachineList{Machines: make([]*capacity.Machine, len(machines)), Revision: cursor}
-	for i, m := range machines {
-		list.Machines[i] = s.toWire(m)
-	}
-	return list, nil
+	return s.encode.list(machines, cursor)
 }
 
 // toStatus keeps FAILED_PRECONDITION for stale tokens, because BigFleet takes that code for a zombie shard.
