@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	unplugPatience = time.Minute
-	unplugInterval = 250 * time.Millisecond
+	unplugRequests  = 12
+	requestInterval = 5 * time.Second
+	lookInterval    = 100 * time.Millisecond
 )
 
 // Replug gives a running guest a new tap. QEMU cannot change the tap under a NIC, so the guest
@@ -40,22 +41,37 @@ func (vm *VM) Replug(ctx context.Context, index int, nic NIC) error {
 	})
 }
 
-// unplug asks until the device is gone, since a guest that is still booting misses the request.
+// unplug repeats its request, since a guest that is still booting misses it. It does so rarely: a slow guest
+// queues the requests, and one that is left over would eject the next NIC in that slot.
 func (vm *VM) unplug(ctx context.Context, id string) error {
-	for deadline := time.Now().Add(unplugPatience); time.Now().Before(deadline); {
+	for request := range unplugRequests {
 		err := vm.run(ctx, "device_del", arguments{"id": id})
-		if notFound(err) {
-			return nil
-		}
 		// Some versions refuse while an earlier request is pending.
 		if _, refused := errors.AsType[*refusal](err); err != nil && !refused {
 			return err
 		}
-		if err := wait.Sleep(ctx, unplugInterval); err != nil {
+		gone, err := vm.awaitUnplugged(ctx, id)
+		switch {
+		case err != nil || gone && request == 0:
 			return err
+		case gone:
+			return wait.Sleep(ctx, requestInterval) // for the guest to work off the other requests
 		}
 	}
-	return fmt.Errorf("the guest did not release %s in %s; stop and start the VM", id, unplugPatience)
+	return fmt.Errorf("the guest did not release %s in %s; stop and start the VM", id, unplugRequests*requestInterval)
+}
+
+func (vm *VM) awaitUnplugged(ctx context.Context, id string) (gone bool, err error) {
+	for deadline := time.Now().Add(requestInterval); err == nil && time.Now().Before(deadline); {
+		err = vm.run(ctx, "qom-list", arguments{"path": "/machine/peripheral/" + id})
+		if notFound(err) {
+			return true, nil
+		}
+		if err == nil {
+			err = wait.Sleep(ctx, lookInterval)
+		}
+	}
+	return false, err
 }
 
 func notFound(err error) bool {
