@@ -2,21 +2,31 @@ package host
 
 // VPCRequest creates a VPC: a network namespace whose addresses meet no other VPC's.
 type VPCRequest struct {
-	Name  string   `json:"name"`
-	CIDR  string   `json:"cidr" example:"10.20.0.0/16"`
-	Peers []string `json:"peers,omitempty" doc:"Underlay addresses of the other hosts that carry this VPC."`
+	Name  string            `json:"name"`
+	CIDR  string            `json:"cidr" example:"10.20.0.0/16"`
+	Peers []string          `json:"peers,omitempty" doc:"Underlay addresses of the other hosts that carry this VPC."`
+	NAT   bool              `json:"nat,omitempty" doc:"Let guests reach the outside under the host's address."`
+	DNS   bool              `json:"dns,omitempty" doc:"Give guests a name server that knows the VPC's VMs, in place of their subnet's."`
+	Hosts map[string]string `json:"hosts,omitempty" doc:"Further names and their addresses, such as of VMs on other hosts."`
 }
 
 // VPCChange alters a VPC while it runs. What it leaves out stays.
 type VPCChange struct {
-	Peers *[]string `json:"peers,omitempty"`
+	Peers *[]string          `json:"peers,omitempty"`
+	NAT   *bool              `json:"nat,omitempty"`
+	DNS   *bool              `json:"dns,omitempty"`
+	Hosts *map[string]string `json:"hosts,omitempty" doc:"Replaces them all."`
 }
 
 // VPC is a VPC as the agent reports it.
 type VPC struct {
 	Status
-	CIDR  string   `json:"cidr"`
-	Peers []string `json:"peers,omitempty"`
+	CIDR   string            `json:"cidr"`
+	Peers  []string          `json:"peers,omitempty"`
+	NAT    bool              `json:"nat,omitempty"`
+	DNS    bool              `json:"dns,omitempty"`
+	Domain string            `json:"domain,omitempty" doc:"Where the VPC's names are, if it has DNS."`
+	Hosts  map[string]string `json:"hosts,omitempty"`
 }
 
 // SubnetRequest creates a subnet.

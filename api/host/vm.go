@@ -19,6 +19,7 @@ type Interface struct {
 	Primary        bool     `json:"primary" required:"false"`
 	MAC            string   `json:"mac,omitempty" doc:"Allocated if omitted."`
 	AllowedSources []string `json:"allowed_sources,omitempty" doc:"Further ranges that the guest may send from, such as its pods'."`
+	SecurityGroups []string `json:"security_groups,omitempty" doc:"With any, only the connections that one of them allows pass."`
 	Tap            string   `json:"tap,omitempty" readOnly:"true" doc:"Its link in the VPC's namespace."`
 }
 
@@ -41,7 +42,8 @@ type Metadata struct {
 
 // VMChange alters a VM. What it leaves out stays.
 type VMChange struct {
-	Labels *map[string]string `json:"labels,omitempty"`
+	Labels         *map[string]string  `json:"labels,omitempty"`
+	SecurityGroups map[string][]string `json:"security_groups,omitempty" doc:"New lists for some interfaces, by their ip."`
 }
 
 // VM is a VM as the agent reports it.

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 
@@ -42,6 +41,9 @@ func (a *Agent) chooseNICs(spec *vmSpec, interfaces []host.Interface) error {
 		if nic.AllowedSources, err = a.parseAllowedSources(field+".allowed_sources", req.AllowedSources, spec.VPC); err != nil {
 			return err
 		}
+		if nic.Groups, err = a.parseGroups(field+".security_groups", req.SecurityGroups, spec.VPC); err != nil {
+			return err
+		}
 		spec.NICs = append(spec.NICs, nic)
 	}
 	return nil
@@ -55,6 +57,11 @@ func (a *Agent) holders(subnet *record[subnetSpec], own []nicSpec) (ips map[neti
 		macs[nic.MAC] = "another of its interfaces"
 		if nic.SubnetID == subnet.ID {
 			ips[nic.IP] = macs[nic.MAC]
+		}
+	}
+	for _, r := range a.FloatingIPs.records {
+		if subnet.Spec.Mode != network.VXLAN {
+			ips[r.Spec.Address] = fmt.Sprintf("floating-ip %q", r.Name)
 		}
 	}
 	for _, vm := range a.VMs.records {
@@ -78,7 +85,7 @@ func chooseIP(field, wanted string, cidr netip.Prefix, holders map[netip.Addr]st
 	if wanted != "" {
 		ip, err := parseHostIn(field, wanted, cidr)
 		if err == nil && holders[ip] != "" {
-			err = refusal(http.StatusConflict, host.CodeAddressInUse, "%s %s is in use by %s", field, ip, holders[ip])
+			err = addressInUse("%s %s is in use by %s", field, ip, holders[ip])
 		}
 		return ip, err
 	}

@@ -32,6 +32,10 @@ type Agent struct {
 	Images  *imageTable
 	VMs     *vmTable
 
+	SecurityGroups *groupTable
+	PortForwards   *forwardTable
+	FloatingIPs    *floatingTable
+
 	cfg     *config.Config
 	log     *slog.Logger
 	store   store.Store
@@ -64,6 +68,9 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 	a.Subnets = newTable(a, "subnet", &subnetDriver{a})
 	a.Images = newTable(a, "image", &imageDriver{Agent: a})
 	a.VMs = newTable(a, "vm", &vmDriver{a})
+	a.SecurityGroups = newTable(a, "security-group", &groupDriver{a})
+	a.PortForwards = newTable(a, "port-forward", forwardDriver{mappingDriver{a}})
+	a.FloatingIPs = newTable(a, "floating-ip", floatingDriver{mappingDriver{a}})
 	a.metrics = newMetrics(registry, a)
 
 	path := filepath.Join(cfg.Database.Path, "agent.db")
@@ -114,7 +121,7 @@ func (a *Agent) openHost(ctx context.Context) (err error) {
 	}
 	a.services, err = services.New(services.Config{
 		RunDir: cfg.RunDir, MetadataDir: cfg.Metadata.RunDir, NetnsDir: cfg.NetnsDir, Backend: cfg.DHCP.Backend, Log: a.log,
-		OnExit: a.helperExited,
+		Upstreams: cfg.DNS.Upstreams, OnExit: a.helperExited,
 	})
 	return err
 }
@@ -138,7 +145,9 @@ func (a *Agent) Stop() error {
 func (a *Agent) Accel() string { return a.qemu.Accel() }
 
 // tables are in the order in which resources depend on each other.
-func (a *Agent) tables() []anyTable { return []anyTable{a.VPCs, a.Subnets, a.Images, a.VMs} }
+func (a *Agent) tables() []anyTable {
+	return []anyTable{a.VPCs, a.Subnets, a.SecurityGroups, a.Images, a.VMs, a.PortForwards, a.FloatingIPs}
+}
 
 // spawn runs a task that Stop waits for. The caller holds a.mu.
 func (a *Agent) spawn(task func()) {

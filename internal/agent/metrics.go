@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -38,7 +40,7 @@ func (a *Agent) collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(drifting, prometheus.GaugeValue, float64(drifted), kind)
 
 		// These keep the names that the agent "two" gave them.
-		count := prometheus.NewDesc("syonad_"+kind+"s_total", "Resources by state.", []string{"state"}, nil)
+		count := prometheus.NewDesc("syonad_"+strings.ReplaceAll(kind, "-", "_")+"s_total", "Resources by state.", []string{"state"}, nil)
 		states := []host.State{host.Creating, host.Running, host.Failed, host.Deleting, host.Deleted}
 		if kind == a.VMs.kind {
 			states = append(states, host.Stopping, host.Stopped, host.Starting)

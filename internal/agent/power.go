@@ -37,6 +37,9 @@ func (a *Agent) ChangeVM(ref host.Ref, change host.VMChange) (host.VM, error) {
 		if change.Labels != nil {
 			r.Spec.Labels = *change.Labels
 		}
-		return checkLabels(r.Spec.Labels)
+		if err := checkLabels(r.Spec.Labels); err != nil {
+			return err
+		}
+		return a.regroup(r, change.SecurityGroups)
 	})
 }

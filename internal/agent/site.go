@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -47,6 +48,16 @@ func (a *Agent) layOutSites() error {
 			a.siteOf(r.Spec.VPC).addSubnet(r)
 		}
 	}
+	for _, r := range a.SecurityGroups.records {
+		if r.Built {
+			a.siteOf(r.Spec.VPC).addGroup(r)
+		}
+	}
+	for _, r := range a.mappings() {
+		if r.Built {
+			a.siteOf(r.Spec.VPC).addMapping(r)
+		}
+	}
 	for _, r := range a.VMs.records {
 		if !r.Built {
 			continue
@@ -62,7 +73,11 @@ func (a *Agent) layOutSites() error {
 
 func (s *site) setVPC(r *record[vpcSpec]) {
 	s.links.ID, s.links.Name, s.links.CIDR, s.links.Peers = r.ID, r.Name, r.Spec.CIDR, r.Spec.Peers
-	s.served.ID, s.served.Name = r.ID, r.Name
+	s.links.NAT = netip.Addr{}
+	if r.Spec.NAT {
+		s.links.NAT = r.Spec.Transit
+	}
+	s.served.ID, s.served.Name, s.served.Domain, s.served.Hosts = r.ID, r.Name, domainOf(r), r.Spec.Hosts
 }
 
 func (s *site) addSubnet(r *record[subnetSpec]) {
@@ -100,7 +115,7 @@ func (a *Agent) rebuild(ctx context.Context, s *site) error {
 	for _, port := range s.links.Ports {
 		failures = append(failures, a.network.EnsurePort(s.links, port))
 	}
-	return errors.Join(append(failures, a.services.Ensure(ctx, s.served))...)
+	return errors.Join(append(failures, a.network.EnsureOutside(s.links), a.services.Ensure(ctx, s.served))...)
 }
 
 // mend rebuilds a site for the sake of one resource, whose drift may come from another's: a lost bridge unplugs every tap.

@@ -211,6 +211,26 @@ func (t *table[Spec, View]) awaitGone(ctx context.Context, match func(*record[Sp
 	}
 }
 
+// deleteAll deletes the matches, whatever they are doing, and waits until they are gone.
+func (t *table[Spec, View]) deleteAll(ctx context.Context, match func(*record[Spec]) bool) error {
+	t.agent.mu.Lock()
+	var refs []host.Ref
+	for _, name := range t.names(match) {
+		refs = append(refs, t.records[name].status().Ref())
+	}
+	t.agent.mu.Unlock()
+	for _, ref := range refs {
+		_, err := t.change(ref, func(r *record[Spec]) error {
+			r.State, r.Error = host.Deleting, ""
+			return nil
+		})
+		if err != nil && host.CodeOf(err) != host.CodeNotFound {
+			return err
+		}
+	}
+	return t.awaitGone(ctx, match)
+}
+
 // first returns the match with the lowest name, or nil.
 func (t *table[Spec, View]) first(match func(*record[Spec]) bool) (found *record[Spec]) {
 	for _, r := range t.records {

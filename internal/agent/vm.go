@@ -38,6 +38,7 @@ type nicSpec struct {
 	MAC            string         `json:"mac"`
 	Primary        bool           `json:"primary,omitempty"`
 	AllowedSources []netip.Prefix `json:"allowed_sources,omitempty"`
+	Groups         []string       `json:"groups,omitempty"`
 }
 
 // diskSpec is the user's file if it has Own, and otherwise one that the agent makes and removes.
@@ -72,7 +73,7 @@ func portsOf(r *record[vmSpec]) []network.Port {
 	var ports []network.Port
 	for _, nic := range r.Spec.NICs {
 		ports = append(ports, network.Port{
-			ID: nic.ID, VM: r.Name, SubnetID: nic.SubnetID, MAC: nic.hardwareAddr(), IP: nic.IP, AllowedSources: nic.AllowedSources,
+			ID: nic.ID, VM: r.Name, SubnetID: nic.SubnetID, MAC: nic.hardwareAddr(), IP: nic.IP, AllowedSources: nic.AllowedSources, Groups: nic.Groups,
 		})
 	}
 	return ports
@@ -106,7 +107,8 @@ func (d *vmDriver) view(r *record[vmSpec]) host.VM {
 	for i, port := range portsOf(r) {
 		nic := spec.NICs[i]
 		view.Interfaces = append(view.Interfaces, host.Interface{
-			Subnet: nic.Subnet, IP: nic.IP.String(), Primary: nic.Primary, MAC: nic.MAC, AllowedSources: texts(nic.AllowedSources), Tap: port.Tap(),
+			Subnet: nic.Subnet, IP: nic.IP.String(), Primary: nic.Primary, MAC: nic.MAC, AllowedSources: texts(nic.AllowedSources),
+			SecurityGroups: nic.Groups, Tap: port.Tap(),
 		})
 	}
 	for _, disk := range spec.Disks {

@@ -191,6 +191,9 @@ func (d *vmDriver) remove(ctx context.Context, r *record[vmSpec]) error {
 	if err := d.powerOff(ctx, r); err != nil {
 		return err
 	}
+	if err := d.deleteMappings(ctx, r); err != nil {
+		return err
+	}
 	return errors.Join(d.detach(ctx, r), d.machine(r).Remove())
 }
 

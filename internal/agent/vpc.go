@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -18,6 +19,11 @@ const (
 type vpcSpec struct {
 	CIDR  netip.Prefix `json:"cidr"`
 	Peers []netip.Addr `json:"peers,omitempty"`
+	NAT   bool         `json:"nat,omitempty"`
+	// Transit is chosen when NAT is first turned on, and kept, so that it passes to no other VPC while still in use.
+	Transit netip.Addr            `json:"transit,omitzero"`
+	DNS     bool                  `json:"dns,omitempty"`
+	Hosts   map[string]netip.Addr `json:"hosts,omitempty"`
 }
 
 type vpcTable = table[vpcSpec, host.VPC]
@@ -31,8 +37,8 @@ func (a *Agent) CreateVPC(req host.VPCRequest) (host.VPC, error) {
 	if err != nil {
 		return host.VPC{}, err
 	}
-	peers, err := parsePeers(req.Peers)
-	if err != nil {
+	spec := vpcSpec{CIDR: cidr}
+	if err := spec.apply(host.VPCChange{Peers: &req.Peers, NAT: &req.NAT, DNS: &req.DNS, Hosts: &req.Hosts}); err != nil {
 		return host.VPC{}, err
 	}
 	return a.VPCs.create(req.Name, func(string) (vpcSpec, error) {
@@ -42,7 +48,8 @@ func (a *Agent) CreateVPC(req host.VPCRequest) (host.VPC, error) {
 		if a.network.NamespaceExists(req.Name) {
 			return vpcSpec{}, conflict("name: a network namespace %q already exists, and is not this agent's", req.Name)
 		}
-		return vpcSpec{CIDR: cidr, Peers: peers}, nil
+		a.chooseTransit(&spec)
+		return spec, nil
 	})
 }
 
@@ -52,14 +59,34 @@ func (a *Agent) ChangeVPC(ref host.Ref, change host.VPCChange) (host.VPC, error)
 		if r.State == host.Deleting {
 			return conflict("vpc %q cannot be changed while %s", r.Name, r.State)
 		}
-		if change.Peers != nil {
-			r.Spec.Peers, err = parsePeers(*change.Peers)
-		}
-		if err == nil {
+		if err = r.Spec.apply(change); err == nil {
+			a.chooseTransit(&r.Spec)
 			a.VPCs.kick(r.Name)
 		}
 		return err
 	})
+}
+
+func (spec *vpcSpec) apply(change host.VPCChange) (err error) {
+	if change.NAT != nil {
+		spec.NAT = *change.NAT
+	}
+	if change.DNS != nil {
+		spec.DNS = *change.DNS
+	}
+	if change.Peers != nil {
+		spec.Peers, err = parsePeers(*change.Peers)
+	}
+	if err == nil && change.Hosts != nil {
+		spec.Hosts, err = parseHosts(*change.Hosts)
+	}
+	return err
+}
+
+func (a *Agent) chooseTransit(spec *vpcSpec) {
+	if spec.NAT && !spec.Transit.IsValid() {
+		spec.Transit = a.freeTransit()
+	}
 }
 
 func parsePeers(texts []string) ([]netip.Addr, error) {
@@ -89,7 +116,7 @@ func (d *vpcDriver) ensure(ctx context.Context, r *record[vpcSpec]) (host.State,
 	if r.Built {
 		d.mend(ctx, s)
 	}
-	return host.Running, nil
+	return host.Running, d.network.EnsureOutside(s.links)
 }
 
 func subnetsIn(vpc string) func(*record[subnetSpec]) bool {
@@ -97,12 +124,12 @@ func subnetsIn(vpc string) func(*record[subnetSpec]) bool {
 }
 
 func (d *vpcDriver) checkUnused(r *record[vpcSpec]) error {
-	return d.Subnets.mustGoFirst(subnetsIn(r.Name), "vpc", r.Name)
+	return cmp.Or(d.Subnets.mustGoFirst(subnetsIn(r.Name), "vpc", r.Name), d.SecurityGroups.mustGoFirst(groupsIn(r.Name), "vpc", r.Name))
 }
 
 func (d *vpcDriver) remove(ctx context.Context, r *record[vpcSpec]) error {
 	if r.State == host.Deleting {
-		if err := d.Subnets.awaitGone(ctx, subnetsIn(r.Name)); err != nil {
+		if err := cmp.Or(d.Subnets.awaitGone(ctx, subnetsIn(r.Name)), d.SecurityGroups.awaitGone(ctx, groupsIn(r.Name))); err != nil {
 			return err
 		}
 	}
@@ -118,15 +145,18 @@ func (d *vpcDriver) remove(ctx context.Context, r *record[vpcSpec]) error {
 	return nil
 }
 
-func (d *vpcDriver) inspect(_ context.Context, r *record[vpcSpec]) findings {
+func (d *vpcDriver) inspect(ctx context.Context, r *record[vpcSpec]) findings {
 	s := d.lockSite(r.Name)
 	defer s.Unlock()
 	for _, advice := range d.network.Advice(s.links) {
 		d.log.Warn("watchdog: advice", "kind", "vpc", "name", r.Name, "advice", advice)
 	}
-	return findings{problems: d.network.CheckVPC(s.links)}
+	return findings{problems: slices.Concat(d.network.CheckVPC(s.links), d.network.CheckOutside(s.links), d.services.CheckDNS(ctx, s.served))}
 }
 
 func (d *vpcDriver) view(r *record[vpcSpec]) host.VPC {
-	return host.VPC{Status: r.status(), CIDR: r.Spec.CIDR.String(), Peers: texts(r.Spec.Peers)}
+	return host.VPC{
+		Status: r.status(), CIDR: r.Spec.CIDR.String(), Peers: texts(r.Spec.Peers),
+		NAT: r.Spec.NAT, DNS: r.Spec.DNS, Domain: domainOf(r), Hosts: hostTexts(r.Spec.Hosts),
+	}
 }

@@ -108,18 +108,15 @@ func (a *Agent) helperExited(vpc string) {
 // patrol inspects all of a VPC before repairing any of it, since one repair may hide the need for another.
 func (a *Agent) patrol(vpc string) {
 	ctx := a.running
-	a.mu.Lock()
-	subnets := a.Subnets.names(subnetsIn(vpc))
-	vms := a.VMs.names(func(r *record[vmSpec]) bool { return r.Spec.VPC == vpc })
-	a.mu.Unlock()
-
-	repairs := []func(){a.VPCs.examine(ctx, vpc)}
-	for _, name := range subnets {
-		repairs = append(repairs, a.Subnets.examine(ctx, name))
-	}
-	for _, name := range vms {
-		repairs = append(repairs, a.VMs.examine(ctx, name))
-	}
+	mappings := func(r *record[mappingSpec]) bool { return r.Spec.VPC == vpc }
+	repairs := slices.Concat(
+		[]func(){a.VPCs.examine(ctx, vpc)},
+		a.Subnets.examineAll(ctx, subnetsIn(vpc)),
+		a.SecurityGroups.examineAll(ctx, groupsIn(vpc)),
+		a.VMs.examineAll(ctx, func(r *record[vmSpec]) bool { return r.Spec.VPC == vpc }),
+		a.PortForwards.examineAll(ctx, mappings),
+		a.FloatingIPs.examineAll(ctx, mappings),
+	)
 	for _, repair := range repairs {
 		if repair != nil {
 			repair()
@@ -134,6 +131,16 @@ func (t *table[Spec, View]) names(match func(*record[Spec]) bool) (names []strin
 		}
 	}
 	return names
+}
+
+func (t *table[Spec, View]) examineAll(ctx context.Context, match func(*record[Spec]) bool) (repairs []func()) {
+	t.agent.mu.Lock()
+	names := t.names(match)
+	t.agent.mu.Unlock()
+	for _, name := range names {
+		repairs = append(repairs, t.examine(ctx, name))
+	}
+	return repairs
 }
 
 // examine inspects a resource that is at rest and publishes the findings. It returns what starts the repair, if one is due.

@@ -44,6 +44,10 @@ type Config struct {
 		Backend string       `yaml:"backend"`
 		DNS     []netip.Addr `yaml:"dns"`
 	} `yaml:"dhcp"`
+	DNS struct {
+		// Upstreams are asked for the VPCs that have DNS. With none, the host's resolv.conf names them.
+		Upstreams []netip.Addr `yaml:"upstreams"`
+	} `yaml:"dns"`
 	QEMU    QEMU `yaml:"qemu"`
 	Storage struct {
 		AllowedDirs []string `yaml:"allowed_dirs"`
@@ -209,6 +213,8 @@ func (c *Config) check() error {
 		return errors.New("storage.allowed_dirs has an empty entry")
 	case slices.ContainsFunc(c.DHCP.DNS, func(ip netip.Addr) bool { return !ip.Is4() }):
 		return errors.New("dhcp.dns takes IPv4 addresses only")
+	case slices.ContainsFunc(c.DNS.Upstreams, func(ip netip.Addr) bool { return !ip.Is4() }):
+		return errors.New("dns.upstreams takes IPv4 addresses only")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"drover/internal/host/link"
 )
@@ -19,6 +20,7 @@ type device struct {
 	mac      net.HardwareAddr
 	master   netlink.Link
 	isolated bool
+	noARP    bool
 }
 
 // own returns our link of that name, making it if need be. It returns nil if there is none to go on with.
@@ -55,6 +57,9 @@ func (p *pass) configure(at place, l netlink.Link, want device) {
 		if isolated, err := at.Isolated(l); p.ok(err, "reading interface %s", have.Name) && !isolated {
 			p.wrong(func() error { return at.LinkSetIsolated(l, true) }, "interface %s is not isolated from other VPCs%s", have.Name, at.suffix)
 		}
+	}
+	if want.noARP && have.RawFlags&unix.IFF_NOARP == 0 {
+		p.wrong(func() error { return at.LinkSetARPOff(l) }, "interface %s uses ARP%s", have.Name, at.suffix)
 	}
 	if have.Flags&net.FlagUp == 0 {
 		p.wrong(func() error { return at.LinkSetUp(l) }, "interface %s down%s", have.Name, at.suffix)

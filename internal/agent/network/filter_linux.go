@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -10,9 +11,13 @@ import (
 	"github.com/google/nftables"
 
 	fw "drover/internal/host/firewall"
+	"drover/internal/host/link"
 )
 
 const (
+	tableName = "drover"
+
+	hostSet    = "hosts"     // this host and its peers
 	gatewaySet = "gateways"  // the namespace's own addresses: each subnet's gateway, and the metadata service
 	macSet     = "macs"      // tap and MAC
 	addressSet = "addresses" // tap and address
@@ -31,19 +36,33 @@ var (
 	fromGuest  = fw.InLink.Is([]byte(tapPrefix))
 	fromTunnel = fw.InLink.Is([]byte(tunnelPrefix))
 	fromUplink = fw.InLink.Is([]byte(uplinkPrefix))
+	toGuest    = fw.OutLink.Is([]byte(tapPrefix))
 	toTunnel   = fw.OutLink.Is([]byte(tunnelPrefix))
 	toUplink   = fw.OutLink.Is([]byte(uplinkPrefix))
 )
 
 func (p *pass) writeFilter() {
-	if p.err == nil {
-		p.ok(fw.Ensure(p.vpc.File, filter(p.plan)), "filter of VPC %s", p.plan.Name)
+	hosts := p.hosts()
+	p.table(p.vpc, routerTable(p.plan, hosts))
+	p.table(p.vpc, filter(p.plan, hosts))
+}
+
+// table checks or repairs the whole of one table.
+func (p *pass) table(at place, want fw.Table) {
+	switch {
+	case p.err != nil:
+	case p.repair:
+		p.ok(fw.Ensure(at.File, want), "filter of VPC %s%s", p.plan.Name, at.suffix)
+	default:
+		if drift, err := fw.Compare(at.File, want); p.ok(err, "filter unreadable") && !drift.None() {
+			p.wrong(nil, "ip table %s altered: %s%s", want.Name, cmp.Or(drift.Layout, "the host's addresses differ"), at.suffix)
+		}
 	}
 }
 
 // readFilter reports a fault in the rules, and leaves the members of sets to its caller.
 func (p *pass) readFilter() fw.Drift {
-	drift, err := fw.Compare(p.vpc.File, filter(p.plan))
+	drift, err := fw.Compare(p.vpc.File, filter(p.plan, p.hosts()))
 	if p.ok(err, "filter unreadable") && drift.Layout != "" {
 		p.wrong(nil, "filter altered: %s%s", drift.Layout, p.vpc.suffix)
 	}
@@ -61,13 +80,20 @@ func concerns(keysBySet map[string][]string, port Port) bool {
 
 func addressKey(addr netip.Addr) string { return fw.Key(addr.AsSlice()) }
 
+func addressesSet(name string, addresses []netip.Addr, keys ...string) fw.Set {
+	for _, addr := range addresses {
+		keys = append(keys, addressKey(addr))
+	}
+	return fw.Set{Name: name, Fields: []fw.Field{fw.SourceIP}, Members: keys}
+}
+
 // rangeSet holds tap and network for allowed sources of one length. Masking and then hashing costs a packet the
 // same however many ports there are, and lets ranges overlap.
 func rangeSet(bits int) string { return fmt.Sprint("sources_", bits) }
 
 // filter is the VPC's bridge table. Subnets and ports appear only as members of sets. Whatever runs off the end of
 // a chain is dropped.
-func filter(v VPC) fw.Table {
+func filter(v VPC, hosts []netip.Addr) fw.Table {
 	gateways := fw.Set{Name: gatewaySet, Fields: []fw.Field{fw.SourceIP}, Members: []string{addressKey(metadataIP)}}
 	for _, s := range v.Subnets {
 		gateways.Members = append(gateways.Members, addressKey(s.InterfaceIP))
@@ -85,11 +111,14 @@ func filter(v VPC) fw.Table {
 			}
 		}
 	}
-	sets, lengths := []fw.Set{gateways, macs, addresses}, slices.Sorted(maps.Keys(ranges))
+	if !v.bridged() {
+		hosts = nil
+	}
+	sets, lengths := []fw.Set{gateways, macs, addresses, addressesSet(hostSet, hosts)}, slices.Sorted(maps.Keys(ranges))
 	for _, bits := range lengths {
 		sets = append(sets, fw.Set{Name: rangeSet(bits), Fields: addresses.Fields, Members: ranges[bits]})
 	}
-	return fw.Table{Family: nftables.TableFamilyBridge, Name: "drover", Sets: sets, Chains: []fw.Chain{
+	table := fw.Table{Family: nftables.TableFamilyBridge, Name: tableName, Sets: sets, Chains: []fw.Chain{
 		hooked("prerouting", nftables.ChainHookPrerouting,
 			fw.When(fromGuest, fw.Goto("from_guest")),
 			fw.When(fromTunnel, fw.Goto("from_outside")),
@@ -98,7 +127,8 @@ func filter(v VPC) fw.Table {
 		hooked("forward", nftables.ChainHookForward,
 			fw.When(fw.IPv4, fw.UDPTo(dhcpServerPort), fw.Drop),
 			fw.When(fw.IPv4, fw.In(gatewaySet, fw.DestinationIP), fw.Drop),
-			fw.When(fw.ARP, fw.In(gatewaySet, fw.ARPTargetIP), fw.Drop)),
+			fw.When(fw.ARP, fw.In(gatewaySet, fw.ARPTargetIP), fw.Drop),
+			fw.When(toUplink, fw.IPv4, fw.Goto("to_uplink"))),
 		// The gateway serves and routes for local guests only. From other hosts it needs just their guests' ARP.
 		hooked("input", nftables.ChainHookInput,
 			fw.When(fw.DestinationMAC.Prefix(44).Is(linkLocalMACs), fw.Drop),
@@ -111,7 +141,14 @@ func filter(v VPC) fw.Table {
 		{Name: "from_guest", Rules: guestRules(lengths)},
 		{Name: "from_outside", Rules: outsideRules()},
 		{Name: "to_tunnel", Rules: routerRules(v)},
+		{Name: "to_uplink", Rules: uplinkRules()},
+		// A request too short to name its client is dropped too: the name could be in a later fragment.
+		{Name: "dhcp_client", Rules: []fw.Rule{fw.When(fw.In(macSet, fw.InLink, fw.DHCPClientMAC), fw.Return), fw.Drop}},
 	}}
+	if v.guarded() {
+		table.Sets, table.Chains = append(table.Sets, groupSets(v)...), append(table.Chains, groupChains(v)...)
+	}
+	return table
 }
 
 // hooked is a chain that accepts what its rules let pass.
@@ -125,6 +162,7 @@ func guestRules(lengths []int) []fw.Rule {
 
 		fw.When(fw.IPv4, fw.UDPFrom(dhcpServerPort), fw.Drop),
 		fw.When(fw.IPv4, fw.UDPTo(dhcpClientPort), fw.Drop),
+		fw.When(fw.IPv4, fw.UDPTo(dhcpServerPort), fw.Jump("dhcp_client")),
 		fw.When(fw.IPv4, fw.In(addressSet, fw.InLink, fw.SourceIP), fw.Accept),
 		fw.When(fw.IPv4, fw.SourceIP.Is(noAddress), fw.UDPTo(dhcpServerPort), fw.Accept),
 
@@ -150,6 +188,17 @@ func outsideRules() []fw.Rule {
 		fw.When(fw.IPv4, fw.UDPTo(dhcpClientPort), fw.Drop),
 		fw.When(fw.IPv4, fw.NotIn(gatewaySet, fw.SourceIP), fw.NotIn(gatewaySet, fw.DestinationIP), fw.Accept),
 		fw.When(fw.ARP, fw.NotIn(gatewaySet, fw.ARPSenderIP), fw.NotIn(gatewaySet, fw.ARPTargetIP), fw.Accept),
+	}
+}
+
+// uplinkRules keep a guest on the host's bridge away from the hosts' ports and from every tunnel.
+func uplinkRules() []fw.Rule {
+	return []fw.Rule{
+		fw.When(fw.DestinationIP.Within(linkLocal), fw.Drop),
+		fw.When(fw.UDPTo(link.VXLANPort), fw.Drop),
+		fw.When(fw.NotIn(hostSet, fw.DestinationIP), fw.Accept),
+		fw.When(fw.Protocol(uint8(ICMP)), fw.Accept),
+		fw.When(fw.TCPUnderWay, fw.Accept),
 	}
 }
 

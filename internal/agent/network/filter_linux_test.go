@@ -81,9 +81,12 @@ func TestRepliesCarryFinishedChecksums(t *testing.T) {
 	a := addPort(&v, 0, "10.0.1.10")
 	r.ensure(v)
 	tap, server := r.tap(v, a), r.listen(r.inside(v), ":67")
-	send(t, tap, udp(broadcast, a.MAC, "0.0.0.0:68", "255.255.255.255:67", "discover"))
+	request := func(client net.HardwareAddr) string { return string(append(make([]byte, 28), client...)) }
+	for _, payload := range []string{"too short", request(stranger), request(a.MAC)} {
+		send(t, tap, udp(broadcast, a.MAC, "0.0.0.0:68", "255.255.255.255:67", payload))
+	}
 	got, _ := receive(t, server)
-	assert.Equal(t, "discover", got)
+	assert.Equal(t, request(a.MAC), got, "only a request in the guest's own name arrives")
 
 	offerChecksumOffload(t, tap)
 	_, err := server.WriteTo([]byte("offer!"), &net.UDPAddr{IP: a.IP.AsSlice(), Port: 68})

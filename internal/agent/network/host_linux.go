@@ -25,6 +25,9 @@ type Host struct {
 	// inhabited finds, by mark, namespaces that lost their name while no agent held them.
 	inhabited func() map[string][]string
 
+	// gate orders changes to what all VPCs share on the host: its forwarding and its table.
+	gate sync.Mutex
+
 	mu sync.Mutex
 	// held keeps each namespace alive, by VPC ID, so that losing its name loses nothing else.
 	held map[string]*os.File

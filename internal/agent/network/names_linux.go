@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"net"
 	"net/netip"
+	"slices"
 )
 
 // The filter tells kinds of link apart by these prefixes.
@@ -11,6 +12,9 @@ const (
 	tapPrefix    = "tap"
 	tunnelPrefix = "vx-"
 	uplinkPrefix = "up-"
+	exitPrefix   = "out-"
+	// On the host, a prefix must not match anyone else's link.
+	transitPrefix = "drvnat-"
 )
 
 var metadataIP = netip.MustParseAddr("169.254.169.254")
@@ -18,6 +22,26 @@ var metadataIP = netip.MustParseAddr("169.254.169.254")
 func (s Subnet) tunnel() string   { return tunnelPrefix + s.ID }
 func (s Subnet) innerEnd() string { return uplinkPrefix + s.ID }
 func (s Subnet) hostEnd() string  { return "dv-" + s.ID }
+
+func (v VPC) exitLink() string             { return exitPrefix + v.ID }
+func (v VPC) transitLink() string          { return transitPrefix + v.ID }
+func (v VPC) transitMAC() net.HardwareAddr { return hashedMAC(0x0a, v.ID) }
+
+func (v VPC) hasTransit() bool { return v.NAT.IsValid() || len(v.Mappings) > 0 }
+
+func (v VPC) bridged() bool {
+	return slices.ContainsFunc(v.Subnets, func(s Subnet) bool { return s.Mode != VXLAN })
+}
+
+func (v VPC) transitAddresses() (all []netip.Addr) {
+	if v.NAT.IsValid() {
+		all = append(all, v.NAT)
+	}
+	for _, m := range v.Mappings {
+		all = append(all, m.Transit)
+	}
+	return all
+}
 
 // mark is the alias of lo in the VPC's namespace, and the proof that the namespace is ours.
 func (v VPC) mark() string { return "drover vpc " + v.Name + " " + v.ID }

@@ -122,7 +122,5 @@ func (p *pass) pinned(bridge netlink.Link, port Port) bool {
 
 // announcement is a gratuitous ARP request, as the guest would write it.
 func announcement(port Port) []byte {
-	return slices.Concat(make([]byte, link.VnetHeaderSize),
-		bytes.Repeat([]byte{0xff}, 6), port.MAC, []byte{0x08, 0x06},
-		[]byte{0, 1, 8, 0, 6, 4, 0, 1}, port.MAC, port.IP.AsSlice(), make([]byte, 6), port.IP.AsSlice())
+	return append(make([]byte, link.VnetHeaderSize), link.Announcement(port.MAC, port.IP)...)
 }

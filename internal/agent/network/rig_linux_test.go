@@ -83,6 +83,7 @@ func (r *rig) inside(v VPC) *os.File {
 func (r *rig) ensure(v VPC) {
 	r.t.Helper()
 	require.NoError(r.t, r.EnsureVPC(v))
+	require.NoError(r.t, r.EnsureOutside(v))
 	for _, s := range v.Subnets {
 		require.NoError(r.t, r.EnsureSubnet(v, s))
 	}
@@ -92,7 +93,7 @@ func (r *rig) ensure(v VPC) {
 }
 
 func (r *rig) problems(v VPC) []string {
-	problems := r.CheckVPC(v)
+	problems := append(r.CheckVPC(v), r.CheckOutside(v)...)
 	for _, s := range v.Subnets {
 		problems = append(problems, r.CheckSubnet(v, s)...)
 	}

@@ -107,17 +107,22 @@ func (h *Host) DefaultGateway() (netip.Addr, error) {
 // Advice names what on the host may hinder the VPC but is not ours to change.
 func (h *Host) Advice(v VPC) []string {
 	// What cannot be read gives no advice. CheckVPC reports a host that cannot be read at all.
+	var seesFrames bool
 	chains, _ := ask(h, func(host *link.Namespace) ([]string, error) {
-		bridged := slices.ContainsFunc(v.Subnets, func(s Subnet) bool { return s.Mode != VXLAN })
-		if filtered, err := host.Sysctl("net/bridge/bridge-nf-call-iptables"); !bridged || filtered != "1" {
-			return nil, err
+		filtered, _ := host.Sysctl(bridgeCallsIP)
+		if seesFrames = v.bridged() && filtered == "1"; !seesFrames && !v.hasTransit() {
+			return nil, nil
 		}
 		return firewall.ForwardDrops(host.File)
 	})
 	var advice []string
-	for _, s := range v.Subnets {
-		for _, chain := range chains {
-			if s.Mode != VXLAN {
+	for _, chain := range chains {
+		if v.hasTransit() {
+			advice = append(advice, fmt.Sprintf("the host's chain %q drops by default, which may cut off NAT, port forwards and floating IPs: "+
+				"accept traffic from and to %s* there", chain, transitPrefix))
+		}
+		for _, s := range v.Subnets {
+			if seesFrames && s.Mode != VXLAN {
 				advice = append(advice, fmt.Sprintf("the host's chain %q drops by default and sees bridged frames, which may cut off subnet %s: "+
 					"accept traffic from %s to %[3]s there, or set net.bridge.bridge-nf-call-iptables=0", chain, s.Name, s.Uplink))
 			}

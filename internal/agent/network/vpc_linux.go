@@ -1,8 +1,10 @@
 package network
 
 import (
+	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"drover/internal/host/link"
@@ -16,14 +18,28 @@ func (h *Host) EnsureVPC(v VPC) error { return h.ensure(v, func(*pass) {}) }
 func (h *Host) CheckVPC(v VPC) []string {
 	return h.check(v, "netns missing", func(p *pass) {
 		p.namespace()
-		if drift := p.readFilter(); len(drift.Extra) > 0 {
+		drift := p.readFilter()
+		if len(drift.Extra) > 0 {
 			p.wrong(nil, "filter has entries that belong to no subnet or VM%s", p.vpc.suffix)
+		}
+		for _, set := range slices.Sorted(maps.Keys(drift.Missing)) {
+			if set == hostSet || strings.HasPrefix(set, memberSet("")) {
+				p.wrong(nil, "filter lacks addresses in set %s%s", set, p.vpc.suffix)
+			}
+		}
+		// CheckOutside covers these for a VPC that has a way out.
+		if !v.hasTransit() {
+			p.table(p.vpc, routerTable(v, nil))
+			p.outside()
 		}
 	})
 }
 
 // RemoveVPC removes the namespace and all our links in it. It leaves alone anything else that has the VPC's name.
 func (h *Host) RemoveVPC(v VPC) error {
+	if err := h.removeOutside(v); err != nil {
+		return err
+	}
 	// The kernel would delete the links too, but later, and not while a process lives in the namespace.
 	err := h.ifPresent(v, func(p *pass) {
 		links, err := link.Dump(p.vpc.LinkList)
@@ -49,7 +65,7 @@ func (h *Host) RemoveVPC(v VPC) error {
 }
 
 func (p *pass) namespace() {
-	p.sysctl("net/ipv4/ip_forward", "1")
+	p.sysctl(ipForward, "1")
 	// The DHCP, metadata and DNS servers listen here without privilege.
 	p.sysctl("net/ipv4/ip_unprivileged_port_start", "0")
 	// A port that falls out of its bridge escapes the filter. It has no address, so this drops what it receives.
@@ -58,14 +74,19 @@ func (p *pass) namespace() {
 	if _, err := os.Stat("/proc/sys/net/ipv6"); err == nil {
 		p.sysctl("net/ipv6/conf/default/disable_ipv6", "1")
 	}
+	if p.plan.guarded() && GroupsUsable() == nil {
+		p.sysctl(bridgeCallsIP, "1")
+	}
 	if lo, err := p.vpc.LinkByIndex(loopbackIndex); p.ok(err, "reading interface lo") {
 		p.configure(p.vpc, lo, device{alias: p.plan.mark()})
 		p.address(lo, netip.PrefixFrom(metadataIP, 32), false)
 	}
 }
 
-func (p *pass) sysctl(name, want string) {
-	if have, err := p.vpc.Sysctl(name); p.ok(err, "reading a sysctl") && have != want {
-		p.wrong(func() error { return p.vpc.SetSysctl(name, want) }, "sysctl %s is %s, not %s%s", strings.ReplaceAll(name, "/", "."), have, want, p.vpc.suffix)
+func (p *pass) sysctl(name, want string) { p.sysctlAt(p.vpc, name, want) }
+
+func (p *pass) sysctlAt(at place, name, want string) {
+	if have, err := at.Sysctl(name); p.ok(err, "reading a sysctl") && have != want {
+		p.wrong(func() error { return at.SetSysctl(name, want) }, "sysctl %s is %s, not %s%s", strings.ReplaceAll(name, "/", "."), have, want, at.suffix)
 	}
 }

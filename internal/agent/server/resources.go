@@ -70,8 +70,12 @@ type collection[View any] interface {
 	Delete(ref host.Ref) (View, error)
 }
 
+func pathOf(kind string) string {
+	return "/" + strings.ReplaceAll(strings.ToLower(kind), " ", "-") + "s"
+}
+
 func addReads[View any](r routes, kind string, c collection[View]) {
-	path := "/" + strings.ToLower(kind) + "s"
+	path := pathOf(kind)
 	handle(r, "GET "+path, "List "+kind+"s", http.StatusOK, func(context.Context, *struct{}) ([]View, error) { return c.List(), nil })
 	handle(r, "GET "+path+"/{name}", "Get "+kind, http.StatusOK, func(ctx context.Context, in *namedWithWait) (View, error) {
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(in.Timeout)*time.Second)
@@ -81,7 +85,7 @@ func addReads[View any](r routes, kind string, c collection[View]) {
 }
 
 func addDelete[View any](r routes, kind string, c collection[View]) {
-	handle(r, "DELETE /"+strings.ToLower(kind)+"s/{name}", "Delete "+kind, http.StatusAccepted, func(_ context.Context, in *Named) (View, error) {
+	handle(r, "DELETE "+pathOf(kind)+"/{name}", "Delete "+kind, http.StatusAccepted, func(_ context.Context, in *Named) (View, error) {
 		return c.Delete(in.ref())
 	})
 }
@@ -103,6 +107,8 @@ func (r routes) addResources() {
 		return a.CreateSubnet(in.Body)
 	})
 
+	r.addOutside()
+
 	addReads(r, "image", a.Images)
 	addDelete(r, "image", a.Images)
 	handle(r, "POST /images", "Import image", http.StatusAccepted, func(_ context.Context, in *withBody[host.ImageRequest]) (host.Image, error) {
@@ -121,5 +127,29 @@ func (r routes) addResources() {
 			return a.DestroyVM(in.ref())
 		}
 		return a.VMs.Delete(in.ref())
+	})
+}
+
+func (r routes) addOutside() {
+	a := r.agent
+	addReads(r, "security group", a.SecurityGroups)
+	addDelete(r, "security group", a.SecurityGroups)
+	handle(r, "POST /security-groups", "Create security group", http.StatusAccepted, func(_ context.Context, in *withBody[host.SecurityGroupRequest]) (host.SecurityGroup, error) {
+		return a.CreateSecurityGroup(in.Body)
+	})
+	handle(r, "PATCH /security-groups/{name}", "Change security group", http.StatusAccepted, func(_ context.Context, in *namedWithBody[host.SecurityGroupChange]) (host.SecurityGroup, error) {
+		return a.ChangeSecurityGroup(in.ref(), in.Body)
+	})
+
+	addReads(r, "port forward", a.PortForwards)
+	addDelete(r, "port forward", a.PortForwards)
+	handle(r, "POST /port-forwards", "Create port forward", http.StatusAccepted, func(_ context.Context, in *withBody[host.PortForwardRequest]) (host.PortForward, error) {
+		return a.CreatePortForward(in.Body)
+	})
+
+	addReads(r, "floating IP", a.FloatingIPs)
+	addDelete(r, "floating IP", a.FloatingIPs)
+	handle(r, "POST /floating-ips", "Create floating IP", http.StatusAccepted, func(_ context.Context, in *withBody[host.FloatingIPRequest]) (host.FloatingIP, error) {
+		return a.CreateFloatingIP(in.Body)
 	})
 }

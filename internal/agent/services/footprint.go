@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +16,7 @@ import (
 
 const (
 	maxLogSize = 512 << 10
-	quietTime  = 500 * time.Millisecond
+	shedDelay  = 500 * time.Millisecond
 )
 
 // frugalRuntime is the environment that keeps a helper small, and a flood from one VPC on one processor.
@@ -32,15 +33,20 @@ func (l boundedLog) Write(line []byte) (int, error) {
 	return l.file.Write(line)
 }
 
-// shedder gives memory back whenever the helper falls quiet. It is told of activity by being written to.
-type shedder struct{ timer *time.Timer }
+// shedder gives memory back soon after any activity, even if that never ceases. Writing to it counts as activity.
+type shedder struct{ due atomic.Bool }
 
-func newShedder() shedder { return shedder{time.AfterFunc(quietTime, shedMemory)} }
+func (s *shedder) schedule() {
+	if s.due.CompareAndSwap(false, true) {
+		time.AfterFunc(shedDelay, func() {
+			s.due.Store(false)
+			shedMemory()
+		})
+	}
+}
 
-func (s shedder) postpone() { s.timer.Reset(quietTime) }
-
-func (s shedder) Write(line []byte) (int, error) {
-	s.postpone()
+func (s *shedder) Write(line []byte) (int, error) {
+	s.schedule()
 	return len(line), nil
 }
 

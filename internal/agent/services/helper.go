@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/guest/dhcp"
+	"drover/internal/guest/dns"
 	"drover/internal/guest/metadata"
 )
 
@@ -28,6 +29,9 @@ const (
 	dnsmasqVariable = "DROVER_DNSMASQ"
 	homeDescriptor  = 3
 	agentDescriptor = 4
+	// If dnsVariable is true, the sockets of dns.HostSockets follow.
+	dnsVariable        = "DROVER_DNS"
+	firstDNSDescriptor = 5
 )
 
 // helper is the process that serves one VPC. It keeps no plan of its own: the agent that starts it gives it one.
@@ -35,8 +39,10 @@ type helper struct {
 	identity identity
 	dnsmasq  string
 	log      *slog.Logger
-	shedder  shedder
+	shedder  *shedder
 	metadata *metadata.Server
+	// names is nil in a VPC without DNS.
+	names *dns.Server
 	// tables maps a bridge's name to its *dhcp.Table.
 	tables sync.Map
 
@@ -50,7 +56,7 @@ func RunHelper([]string) error {
 	if err != nil {
 		return fmt.Errorf("%s is started by the agent, not by hand: %w", HelperCommand, err)
 	}
-	shedder := newShedder()
+	shedder := &shedder{}
 	h := &helper{
 		shedder:  shedder,
 		identity: identity{Version: protocolVersion, Backend: BuiltIn},
@@ -61,7 +67,7 @@ func RunHelper([]string) error {
 	if h.identity.Namespace, err = inode("/proc/self/ns/net"); err != nil {
 		return fmt.Errorf("finding the network namespace: %w", err)
 	}
-	stopped, failed := make(chan os.Signal, 1), make(chan error, 3)
+	stopped, failed := make(chan os.Signal, 1), make(chan error, 4)
 	signal.Notify(stopped, unix.SIGTERM, unix.SIGINT)
 
 	h.metadata = metadata.NewServer(os.DirFS(guestsDir), h.log)
@@ -78,6 +84,12 @@ func RunHelper([]string) error {
 			return err
 		}
 		go func() { failed <- server.Serve() }()
+	}
+	if h.identity.DNS = os.Getenv(dnsVariable) == "true"; h.identity.DNS {
+		if h.names, err = dns.Listen(inheritHostSockets(), shedder.schedule, h.log); err != nil {
+			return err
+		}
+		go func() { failed <- h.names.Serve() }()
 	}
 	go func() { failed <- h.serveAgent(agent) }()
 	h.log.Info("started", "backend", h.identity.Backend)
@@ -100,6 +112,14 @@ func inherit() (*net.UnixListener, error) {
 	file := os.NewFile(agentDescriptor, agentSocket)
 	defer file.Close()
 	return unixListener(file)
+}
+
+func inheritHostSockets() (sockets []*os.File) {
+	for fd := firstDNSDescriptor; len(sockets) < dns.Sockets; fd++ {
+		unix.CloseOnExec(fd) // dnsmasq is not to have them
+		sockets = append(sockets, os.NewFile(uintptr(fd), "upstream"))
+	}
+	return sockets
 }
 
 func unixListener(file *os.File) (*net.UnixListener, error) {
@@ -128,7 +148,7 @@ func (h *helper) serveAgent(listener *net.UnixListener) error {
 		if err != nil {
 			return fmt.Errorf("waiting for the agent: %w", err)
 		}
-		h.shedder.postpone()
+		h.shedder.schedule()
 		_ = conn.SetReadDeadline(time.Now().Add(answerTimeout))
 		question, file, err := receive(conn)
 		answer := response{Identity: h.identity}
@@ -154,6 +174,8 @@ func (h *helper) handle(question request, file *os.File, answer *response) error
 		return h.apply(*question.Apply)
 	case question.Log:
 		return errors.Join(unix.Dup3(int(file.Fd()), 1, 0), unix.Dup3(int(file.Fd()), 2, 0))
+	case question.Zone && h.names != nil:
+		answer.Zone = h.names.Zone()
 	case question.Guest != "":
 		answer.Guest = h.metadata.Guest(question.Guest)
 	case question.Listen != "" || question.Subnet != "":
@@ -171,6 +193,9 @@ func (h *helper) handle(question request, file *os.File, answer *response) error
 
 func (h *helper) apply(want orders) (err error) {
 	h.metadata.SetGuests(want.Guests)
+	if h.names != nil && want.Zone != nil {
+		h.names.SetZone(*want.Zone)
+	}
 	for instance, subnet := range h.subnets {
 		if !slices.ContainsFunc(want.Subnets, func(o subnetOrders) bool { return o.Instance == instance && o.Bridge == subnet.bridge }) {
 			h.tables.Delete(subnet.bridge)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,7 +33,9 @@ type Config struct {
 	MetadataDir string
 	NetnsDir    string
 	Backend     string
-	Log         *slog.Logger
+	// Upstreams are the name servers to forward to. With none, those of the host are used.
+	Upstreams []netip.Addr
+	Log       *slog.Logger
 	// OnExit is called, from a goroutine of its own, when a VPC's helper dies unasked.
 	OnExit func(vpcName string)
 }
@@ -108,6 +111,7 @@ func (m *Manager) Ensure(ctx context.Context, vpc VPC) error {
 	if err != nil {
 		return err
 	}
+	orders.Zone = m.zone(vpc)
 	helper := m.supervisor(vpc)
 	// Files come before the helper hears of them, and go after it has let go.
 	if err := helper.home.furnish(vpc); err != nil {
@@ -152,6 +156,7 @@ func (m *Manager) supervisor(vpc VPC) *supervisor {
 	if m.helpers[vpc.ID] == nil {
 		m.helpers[vpc.ID] = &supervisor{manager: m, home: m.homeOf(vpc), log: m.config.Log.With("vpc", vpc.Name)}
 	}
+	m.helpers[vpc.ID].dns = vpc.Domain != ""
 	return m.helpers[vpc.ID]
 }
 

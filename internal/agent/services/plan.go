@@ -14,6 +14,10 @@ type VPC struct {
 	Name    string
 	Subnets []Subnet
 	Guests  []Guest
+	// Domain is empty unless the VPC has DNS, which then takes the place of every subnet's name servers.
+	Domain string
+	// Hosts are further names in the domain. A guest of the same name wins.
+	Hosts map[string]netip.Addr
 }
 
 // Subnet is what DHCP says on one bridge.

@@ -8,12 +8,13 @@ import (
 	"path/filepath"
 
 	"drover/internal/guest/dhcp"
+	"drover/internal/guest/dns"
 	"drover/internal/guest/metadata"
 )
 
 // protocolVersion covers the messages here and the layout of a home. A helper of another version is replaced,
 // so raise it too for a fix that running helpers must get.
-const protocolVersion = 1
+const protocolVersion = 2
 
 // request is what the agent sends on a helper's private socket, one to a connection. At most one field is set.
 type request struct {
@@ -25,6 +26,8 @@ type request struct {
 	// Subnet and Guest ask about one, by instance or by name.
 	Subnet string `json:"subnet,omitempty"`
 	Guest  string `json:"guest,omitempty"`
+	// Zone asks what DNS serves.
+	Zone bool `json:"zone,omitempty"`
 }
 
 type response struct {
@@ -32,6 +35,7 @@ type response struct {
 	Error    string         `json:"error,omitempty"`
 	Problems []string       `json:"problems,omitempty"`
 	Guest    metadata.Guest `json:"guest,omitzero"`
+	Zone     *dns.Zone      `json:"zone,omitempty"`
 }
 
 // identity is what only a new process can change.
@@ -40,12 +44,14 @@ type identity struct {
 	// Namespace is the inode of the network namespace.
 	Namespace uint64 `json:"namespace"`
 	Backend   string `json:"backend"`
+	DNS       bool   `json:"dns"`
 }
 
 // orders are all that a helper is to serve.
 type orders struct {
 	Subnets []subnetOrders   `json:"subnets"`
 	Guests  []metadata.Guest `json:"guests"`
+	Zone    *dns.Zone        `json:"zone,omitempty"`
 }
 
 type subnetOrders struct {
@@ -98,9 +104,12 @@ func (v VPC) dhcpState(subnet Subnet) (dhcp.State, error) {
 			}
 		}
 	}
+	if v.Domain != "" {
+		subnet.DNS = []netip.Addr{subnet.InterfaceIP}
+	}
 	return dhcp.NewState(dhcp.Subnet{
 		Network: subnet.CIDR, InterfaceIP: subnet.InterfaceIP, VPCRoute: subnet.VPCRoute, DefaultGateway: subnet.Gateway,
-		DNS: append([]netip.Addr{}, subnet.DNS...), MTU: subnet.MTU,
+		DNS: append([]netip.Addr{}, subnet.DNS...), MTU: subnet.MTU, Domain: v.Domain,
 	}, hosts)
 }
 

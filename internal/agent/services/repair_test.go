@@ -214,7 +214,7 @@ func BenchmarkHundredHelpers(b *testing.B) {
 		}
 		starts.Wait()
 		b.StopTimer()
-		time.Sleep(4 * quietTime)
+		time.Sleep(4 * shedDelay)
 		totalKiB = 0
 		for _, r := range rigs {
 			var size int

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/guest/dns"
 	"drover/internal/host/netns"
 	"drover/internal/host/process"
 )
@@ -34,6 +35,8 @@ type supervisor struct {
 	manager *Manager
 	home    home
 	log     *slog.Logger
+	// dns says whether the helper should serve DNS, for which it gets sockets when it starts.
+	dns bool
 
 	watched *process.Process
 	unwatch context.CancelFunc
@@ -83,6 +86,8 @@ func (s *supervisor) checkIdentity(helper identity) error {
 		return fmt.Errorf("the helper speaks version %d, and this agent %d", helper.Version, protocolVersion)
 	case helper.Backend != config.Backend:
 		return fmt.Errorf("the helper runs backend %s, and the configuration says %s", helper.Backend, config.Backend)
+	case helper.DNS != s.dns:
+		return fmt.Errorf("the helper has dns %t, and the vpc %t", helper.DNS, s.dns)
 	case err != nil || helper.Namespace != namespace:
 		return fmt.Errorf("the helper is in a namespace that is no longer netns %s", s.home.vpc)
 	}
@@ -178,10 +183,19 @@ func (s *supervisor) spawn(namespace *os.File) (*process.Process, error) {
 		return nil, err
 	}
 	defer listener.Close()
+	var sockets []*os.File
+	if s.dns {
+		if sockets, err = dns.HostSockets(); err != nil {
+			return nil, err
+		}
+	}
+	for _, socket := range sockets {
+		defer socket.Close()
+	}
 	return process.Start(s.home.path(pidFile), s.home.path(logFile), process.Spec{
 		Path: process.Self, Name: programName, Args: s.args(), Namespace: namespace, UID: s.home.uid,
-		Env:   append([]string{dnsmasqVariable + "=" + s.manager.dnsmasq}, frugalRuntime...),
-		Files: []*os.File{dir, listener},
+		Env:   append([]string{dnsmasqVariable + "=" + s.manager.dnsmasq, fmt.Sprint(dnsVariable, "=", s.dns)}, frugalRuntime...),
+		Files: append([]*os.File{dir, listener}, sockets...),
 	})
 }
 

@@ -64,6 +64,10 @@ func (l Lease) writeDnsmasq(conf *bytes.Buffer) {
 	if l.Hostname != "" {
 		option(12, `"`+l.Hostname+`"`)
 	}
+	if l.Domain != "" {
+		option(15, `"`+l.Domain+`"`)
+		option(119, l.Domain)
+	}
 	if l.MTU != 0 {
 		option(26, fmt.Sprint(l.MTU))
 	}

@@ -26,6 +26,7 @@ type Lease struct {
 	Seconds  int          `json:"lease_seconds"`
 	MTU      int          `json:"mtu,omitzero"`
 	Hostname string       `json:"hostname,omitempty"`
+	Domain   string       `json:"domain,omitempty"`
 }
 
 // Route is one entry of option 121. Its text is "10.0.0.0/16 via 10.0.1.1".
@@ -46,7 +47,7 @@ func (r *Route) UnmarshalText(text []byte) (err error) {
 
 func (s Subnet) lease(host Host) Lease {
 	lease := Lease{
-		MAC: host.MAC, IP: host.IP, Netmask: s.netmask(), DNS: s.DNS, Seconds: leaseSeconds, MTU: s.MTU,
+		MAC: host.MAC, IP: host.IP, Netmask: s.netmask(), DNS: s.DNS, Seconds: leaseSeconds, MTU: s.MTU, Domain: s.Domain,
 		Routes: []Route{{metadataRange, s.InterfaceIP}},
 	}
 	if s.DNS == nil {
@@ -62,7 +63,7 @@ func (s Subnet) lease(host Host) Lease {
 		// A client that understands option 121 ignores option 3.
 		lease.Routes = append(lease.Routes, Route{everywhere, lease.Router})
 	}
-	if isHostname(host.VM) {
+	if isName(host.VM, 63) {
 		lease.Hostname = host.VM
 	}
 	return lease
@@ -72,8 +73,8 @@ func (s Subnet) netmask() netip.Addr {
 	return netip.AddrFrom4([4]byte(net.CIDRMask(s.Network.Bits(), 32)))
 }
 
-// isHostname keeps other text away from guests' DHCP scripts and from dnsmasq's configuration.
-func isHostname(name string) bool {
+// isName keeps other text away from guests' DHCP scripts and from dnsmasq's configuration.
+func isName(name string, limit int) bool {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
-	return name != "" && len(name) <= 63 && strings.Trim(name, allowed) == ""
+	return name != "" && len(name) <= limit && strings.Trim(name, allowed) == ""
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/iana"
+	"github.com/insomniacslk/dhcp/rfc1035label"
 )
 
 // parseRequest accepts a DISCOVER or REQUEST that comes straight from an Ethernet client, and returns nil otherwise.
@@ -64,6 +65,10 @@ func reply(request *dhcpv4.DHCPv4, server netip.Addr, lease Lease) *dhcpv4.DHCPv
 	}
 	if lease.Hostname != "" {
 		out.UpdateOption(dhcpv4.OptHostName(lease.Hostname))
+	}
+	if lease.Domain != "" {
+		out.UpdateOption(dhcpv4.OptDomainName(lease.Domain))
+		out.UpdateOption(dhcpv4.OptDomainSearch(&rfc1035label.Labels{Labels: []string{lease.Domain}}))
 	}
 	// RFC 6842: the identifier is echoed, though it chooses nothing.
 	if id := request.Options.Get(dhcpv4.OptionClientIdentifier); len(id) > 0 {

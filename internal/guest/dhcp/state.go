@@ -33,6 +33,8 @@ type Subnet struct {
 	// DNS is two public resolvers if nil, and none if empty.
 	DNS []netip.Addr `json:"dns,omitzero"`
 	MTU int          `json:"mtu,omitzero"`
+	// Domain is where guests look for short names.
+	Domain string `json:"domain,omitempty"`
 }
 
 // Host is a reservation.
@@ -114,6 +116,8 @@ func (s Subnet) check() error {
 		return errors.New("invalid default_gateway: want an IPv4 address")
 	case len(s.DNS) > maxDNSServers || slices.ContainsFunc(s.DNS, func(a netip.Addr) bool { return !a.Is4() }):
 		return fmt.Errorf("invalid dns: want at most %d IPv4 addresses", maxDNSServers)
+	case s.Domain != "" && !isName(s.Domain, 253):
+		return fmt.Errorf("invalid domain %.80q: want letters, digits, dashes and dots", s.Domain)
 	case s.MTU != 0 && (s.MTU < 68 || s.MTU > 65535):
 		return fmt.Errorf("invalid mtu %d: want 68 to 65535", s.MTU)
 	}

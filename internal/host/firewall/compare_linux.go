@@ -19,6 +19,9 @@ type Drift struct {
 	Missing, Extra map[string][]string
 }
 
+// None reports whether the table is as described.
+func (d Drift) None() bool { return d.Layout == "" && len(d.Missing)+len(d.Extra) == 0 }
+
 // Compare reads the table in ns and changes nothing.
 func Compare(ns *os.File, want Table) (Drift, error) {
 	conn, err := dial(ns)
@@ -81,10 +84,14 @@ func compareLayout(conn *nftables.Conn, want Table) (string, error) {
 		return "", err
 	}
 	i := slices.IndexFunc(tables, func(t *nftables.Table) bool { return t.Name == want.Name })
-	if i < 0 {
+	switch wanted := len(want.Chains) > 0; {
+	case i < 0 && !wanted:
+		return "", nil
+	case i < 0:
 		return "table " + want.Name + " is missing", nil
-	}
-	if tables[i].Flags != 0 {
+	case !wanted:
+		return "table " + want.Name + " is no longer needed", nil
+	case tables[i].Flags != 0:
 		return "table " + want.Name + " is dormant", nil
 	}
 	sets, err := conn.GetSets(want.header())

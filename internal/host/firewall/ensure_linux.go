@@ -26,7 +26,7 @@ func Ensure(ns *os.File, want Table) error {
 		return err
 	}
 	drift, err := compare(conn, want)
-	if err != nil || drift.Layout == "" && len(drift.Missing)+len(drift.Extra) == 0 {
+	if err != nil || drift.None() {
 		return errors.Join(err, conn.CloseLasting())
 	}
 	// After a write, closing waits for an RCU grace period: many times longer than the write took.
@@ -67,6 +67,9 @@ func replace(conn *nftables.Conn, want Table) error {
 	}
 	if slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == want.Name }) {
 		conn.DelTable(table)
+	}
+	if len(want.Chains) == 0 {
+		return nil
 	}
 	conn.AddTable(table)
 	for i, set := range want.Sets {

@@ -3,6 +3,7 @@ package firewall
 import (
 	"encoding/binary"
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
@@ -26,6 +27,8 @@ type Field struct {
 	mask   []byte
 }
 
+const tcpSYN, tcpACK = 0x02, 0x10
+
 var (
 	InLink  = Field{kind: nftables.TypeIFName, meta: expr.MetaKeyIIFNAME}
 	OutLink = Field{kind: nftables.TypeIFName, meta: expr.MetaKeyOIFNAME}
@@ -39,12 +42,16 @@ var (
 	ARPSenderIP  = header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 14, 4)
 	ARPTargetIP  = header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 24, 4)
 
+	SourcePort      = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0, 2)
+	DestinationPort = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2, 2)
+	DHCPClientMAC   = header(nftables.TypeEtherAddr, expr.PayloadBaseTransportHeader, 36, 6)
+
 	// Unlike `meta protocol`, this sees a VLAN tag rather than what it wraps.
-	etherType       = header(nftables.TypeEtherType, expr.PayloadBaseLLHeader, 12, 2)
-	arpFormat       = header(nftables.TypeInteger, expr.PayloadBaseNetworkHeader, 0, 6)
-	transport       = Field{kind: nftables.TypeInetProto, meta: expr.MetaKeyL4PROTO}
-	sourcePort      = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0, 2)
-	destinationPort = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2, 2)
+	etherType      = header(nftables.TypeEtherType, expr.PayloadBaseLLHeader, 12, 2)
+	arpFormat      = header(nftables.TypeInteger, expr.PayloadBaseNetworkHeader, 0, 6)
+	transport      = Field{kind: nftables.TypeInetProto, meta: expr.MetaKeyL4PROTO}
+	fragmentOffset = Field{base: expr.PayloadBaseNetworkHeader, offset: 6, size: 2, mask: []byte{0x1f, 0xff}}
+	synAndAck      = Field{base: expr.PayloadBaseTransportHeader, offset: 13, size: 1, mask: []byte{tcpSYN | tcpACK}}
 )
 
 var (
@@ -52,6 +59,12 @@ var (
 	// ARP matches only ARP for IPv4 over Ethernet, where the ARP fields lie as above.
 	ARP = When(etherType.Is(bigEndian(unix.ETH_P_ARP)), arpFormat.Is([]byte{0, 1, 8, 0, 6, 4}))
 
+	// LaterFragment matches each piece of a split IPv4 packet but the first.
+	LaterFragment = fragmentOffset.isNot([]byte{0, 0})
+	// TCPUnderWay matches TCP that cannot open a connection.
+	TCPUnderWay = When(Protocol(unix.IPPROTO_TCP), synAndAck.isNot([]byte{tcpSYN}))
+
+	Return = Rule{&expr.Verdict{Kind: expr.VerdictReturn}}
 	Accept = Rule{&expr.Verdict{Kind: expr.VerdictAccept}}
 	Drop   = Rule{&expr.Verdict{Kind: expr.VerdictDrop}}
 )
@@ -59,14 +72,20 @@ var (
 // Goto continues in another chain and does not come back.
 func Goto(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
 
+// Jump visits another chain, and comes back unless that gives a verdict.
+func Jump(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+
+// Protocol matches an IP protocol by its number.
+func Protocol(number uint8) Rule { return transport.Is([]byte{number}) }
+
 // UDPFrom matches UDP by its source port.
 func UDPFrom(port uint16) Rule {
-	return When(transport.Is([]byte{unix.IPPROTO_UDP}), sourcePort.Is(bigEndian(port)))
+	return When(Protocol(unix.IPPROTO_UDP), SourcePort.Is(bigEndian(port)))
 }
 
 // UDPTo matches UDP by its destination port.
 func UDPTo(port uint16) Rule {
-	return When(transport.Is([]byte{unix.IPPROTO_UDP}), destinationPort.Is(bigEndian(port)))
+	return When(Protocol(unix.IPPROTO_UDP), DestinationPort.Is(bigEndian(port)))
 }
 
 // LinkName is a whole name as a value of InLink or OutLink.
@@ -79,6 +98,23 @@ func LinkName(name string) []byte {
 // Is matches when the field starts with value.
 func (f Field) Is(value []byte) Rule {
 	return append(f.load(1), &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: value})
+}
+
+func (f Field) isNot(value []byte) Rule {
+	return append(f.load(1), &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: value})
+}
+
+// Within matches an address field against a range.
+func (f Field) Within(cidr netip.Prefix) Rule {
+	return f.Prefix(cidr.Bits()).Is(cidr.Masked().Addr().AsSlice())
+}
+
+// Between matches a port field against a range that includes both ends.
+func (f Field) Between(first, last uint16) Rule {
+	if first == last {
+		return f.Is(bigEndian(first))
+	}
+	return append(f.load(1), &expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: bigEndian(first), ToData: bigEndian(last)})
 }
 
 // Prefix is the field with all but its first bits cleared.

@@ -3,7 +3,7 @@ package firewall
 import "github.com/google/nftables"
 
 // Table is everything that one nftables table should hold. Keep what changes often in Sets: their members are
-// updated in place, whereas any other difference replaces the table.
+// updated in place, whereas any other difference replaces the table. A table with no chains should not exist.
 type Table struct {
 	Family nftables.TableFamily
 	Name   string
@@ -16,7 +16,11 @@ type Chain struct {
 	Name     string
 	Hook     *nftables.ChainHook
 	Priority nftables.ChainPriority
-	Rules    []Rule
+	// Open makes it accept instead, for a hook that others' packets cross too.
+	Open bool
+	// NAT makes it a chain that translates addresses, and sees only the first packet of a connection.
+	NAT   bool
+	Rules []Rule
 }
 
 // Set holds keys made by Key.
@@ -43,6 +47,12 @@ func (c Chain) header(table *nftables.Table) *nftables.Chain {
 	if c.Hook != nil {
 		chain.Type, chain.Hooknum, chain.Priority = nftables.ChainTypeFilter, c.Hook, &c.Priority
 		chain.Policy = new(nftables.ChainPolicyDrop)
+	}
+	if c.Open {
+		chain.Policy = new(nftables.ChainPolicyAccept)
+	}
+	if c.NAT {
+		chain.Type = nftables.ChainTypeNAT
 	}
 	return chain
 }
