@@ -18,6 +18,8 @@ const (
 	// Bounds on the pods in one call and in one message.
 	maxEvictions = 128
 	maxPodsNamed = 10
+	// exitPatience multiplies the patience once every eviction is accepted, since a kubelet may be slow to clean up.
+	exitPatience = 5
 )
 
 // Drain moves the pods off the node, then takes the guest out of its cluster.
@@ -63,6 +65,7 @@ func (c Config) empty(ctx context.Context, guest Guest, op *provider.Operation) 
 			return gaveUp(err, obstacle)
 		}
 		pods, listed := podsLeft(result)
+		patience := c.DrainPatience
 		switch {
 		case result.ExitCode == exitNotFound:
 			return exitError(result.ExitCode, result.Stderr, nil)
@@ -72,11 +75,14 @@ func (c Config) empty(ctx context.Context, guest Guest, op *provider.Operation) 
 			return nil
 		default:
 			obstacle, evict = blockedBy(pods, result.Stderr), evictable(pods)
-			if len(pods) < fewest {
-				fewest, progressed = len(pods), time.Now()
+			if steps := stepsLeft(pods); steps < fewest {
+				fewest, progressed = steps, time.Now()
+			}
+			if len(evict) == 0 {
+				patience *= exitPatience
 			}
 		}
-		if stalled := time.Since(progressed); stalled-c.DrainPatience > op.Grace {
+		if stalled := time.Since(progressed); stalled-patience > op.Grace {
 			return fmt.Errorf("no pod has left for %s: %w", stalled.Round(time.Second), obstacle)
 		}
 		if err := pause.Sleep(ctx); err != nil {
@@ -109,6 +115,17 @@ func podsLeft(result Result) (pods []pod, listed bool) {
 		}
 	}
 	return pods, true
+}
+
+// stepsLeft counts evictions as well as exits, because a pod's grace period begins only with its eviction.
+func stepsLeft(pods []pod) int {
+	steps := len(pods)
+	for _, p := range pods {
+		if !p.terminating {
+			steps++
+		}
+	}
+	return steps
 }
 
 func evictable(pods []pod) []string {

@@ -2,7 +2,10 @@ package node
 
 import (
 	"context"
+	"fmt"
+	"os/exec"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -57,6 +60,26 @@ func TestIncompleteDrainFailsAndKeepsTheNode(t *testing.T) {
 	}
 }
 
+func TestGracePeriodRunsFromTheEviction(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const grace, refused, slowExit = 10 * time.Minute, 9 * time.Minute, 3 * time.Minute
+		start := time.Now()
+		g := execFunc(func(context.Context, []string, string) (Result, error) {
+			switch elapsed := time.Since(start); {
+			case elapsed < refused:
+				return Result{Stdout: "default/db Running\nend-of-list"}, nil
+			case elapsed < refused+grace+slowExit:
+				return Result{Stdout: "default/db Running terminating\nend-of-list"}, nil
+			}
+			return Result{Stdout: "end-of-list"}, nil
+		})
+		op := operation("op-1", "")
+		op.Grace = grace
+		require.NoError(t, DefaultConfig().empty(t.Context(), g, op))
+	})
+}
+
 func TestRefusedCordonIsNotTakenForDone(t *testing.T) {
 	t.Parallel()
 	vm, g := newScripted(t)
@@ -108,6 +131,22 @@ func TestOverridesNeedNoKubernetes(t *testing.T) {
 			"take guest pve1/104 out of its cluster: guest command exited 5: stuck")
 		assert.ErrorContains(t, DefaultConfig().Drain(t.Context(), g, operation("op-4", "")), "kubectl is not in the guest")
 	})
+}
+
+func TestResetEndsThePodsThatKubeadmLeaves(t *testing.T) {
+	t.Parallel()
+	g, c := newConfined(t, "dash"), DefaultConfig()
+	c.DrainCommand = "true"
+	pod := exec.CommandContext(t.Context(), "sleep", "600")
+	require.NoError(t, pod.Start())
+	// The guest's /proc is a plain directory, so the pod stays listed there even after it has ended.
+	sh(t, g, fmt.Sprintf(`mkdir proc/%d; echo 0::/kubepods.slice/pod1 >proc/%[1]d/cgroup
+		echo '#!/bin/sh' >bin/kubeadm; chmod +x bin/kubeadm`, pod.Process.Pid))
+	require.ErrorContains(t, c.Drain(t.Context(), g, operation("op-1", "")), "pods still run")
+	require.EqualError(t, pod.Wait(), "signal: killed")
+
+	sh(t, g, fmt.Sprintf("echo 0::/system.slice/ssh.service >proc/%d/cgroup", pod.Process.Pid))
+	require.NoError(t, c.Drain(t.Context(), g, operation("op-2", "")))
 }
 
 // kubeadm refuses to join under the name of a Ready Node, so the order of these steps matters.

@@ -17,6 +17,33 @@ retire_node() {
 	done
 }
 
+# pod_processes prints the ids of the processes in the kubelet's control groups.
+pod_processes() {
+	for file in "$root"/proc/[0-9]*/cgroup; do
+		while read -r group; do
+			case $group in *:/kubepods*)
+				pid=${file%/cgroup}
+				echo "${pid##*/}"
+				break
+				;;
+			esac
+		done <"$file"
+	done 2>/dev/null
+	return 0
+}
+
+# kubeadm reset only warns when it cannot stop a container, as happens when the runtime is slow to answer.
+leave_cluster() {
+	for attempt in first second last; do
+		kubeadm reset --force || return
+		pids=$(pod_processes)
+		[ -n "$pids" ] || return 0
+		[ "$attempt" = last ] || kill -9 $pids 2>/dev/null
+	done
+	echo "pods still run after kubeadm reset, as processes" $pids >&2
+	return 1
+}
+
 reset() {
 	if ! have kubeadm; then
 		[ ! -d "$root/var/lib/kubelet" ] || fail "the guest has a kubelet but no kubeadm: set --reset-command"
@@ -32,7 +59,7 @@ reset() {
 	if [ -s "$kubeconfig" ] && have kubectl; then
 		retire_node >/dev/null 2>&1
 	fi
-	kubeadm reset --force || return
+	leave_cluster || return
 	# kubeadm leaves the pod network's addresses, which another cluster would trip over.
 	rm -rf "$root/var/lib/cni/networks" "$root/var/lib/cni/results"
 	for link in cni0 flannel.1; do
