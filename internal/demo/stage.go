@@ -70,6 +70,9 @@ func (s *stage) start(ctx context.Context, name string, ready *regexp.Regexp, cm
 	go func() {
 		defer close(ended)
 		for lines := bufio.NewScanner(output); lines.Scan(); {
+			if routineRequest.MatchString(lines.Text()) {
+				continue
+			}
 			s.say("  %s | %s", name, timestamp.ReplaceAllString(lines.Text(), ""))
 			if match := ready.FindStringSubmatch(lines.Text()); match != nil && len(matched) == 0 {
 				matched <- match
@@ -94,7 +97,11 @@ func (s *stage) start(ctx context.Context, name string, ready *regexp.Regexp, cm
 	}
 }
 
-var timestamp = regexp.MustCompile(`^time=\S+ `)
+var (
+	timestamp = regexp.MustCompile(`^time=\S+ `)
+	// routineRequest is the agent's log of commands and labels, which would bury the steps.
+	routineRequest = regexp.MustCompile(` msg=request method=(PATCH |POST path=\S+/exec )`)
+)
 
 // commandLine is argv as one would type it, with a line for each flag.
 func commandLine(argv []string) string {
