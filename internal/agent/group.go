@@ -62,7 +62,9 @@ func (d *groupDriver) ensure(ctx context.Context, r *record[groupSpec]) (host.St
 	defer s.Unlock()
 	s.addGroup(r)
 	err := d.network.EnsureVPC(s.links)
-	if err != nil && !r.Built {
+	if err == nil {
+		s.filterDrift = nil
+	} else if !r.Built {
 		s.dropGroup(r) // at once, or its neighbours would fail on it
 	}
 	return host.Running, cmp.Or(err, network.GroupsUsable())
@@ -106,14 +108,13 @@ func (d *groupDriver) remove(ctx context.Context, r *record[groupSpec]) error {
 	return d.network.EnsureVPC(s.links)
 }
 
-// inspect reports on the VPC's whole filter, of which a group is an inseparable part.
 func (d *groupDriver) inspect(_ context.Context, r *record[groupSpec]) findings {
 	if err := network.GroupsUsable(); err != nil {
 		return findings{problems: []string{err.Error()}, outage: err.Error()}
 	}
 	s := d.lockSite(r.Spec.VPC)
 	defer s.Unlock()
-	return findings{problems: d.network.CheckVPC(s.links)}
+	return findings{problems: s.filterDrift}
 }
 
 func (d *groupDriver) view(r *record[groupSpec]) host.SecurityGroup {

@@ -53,7 +53,9 @@ func (d mappingDriver) ensure(ctx context.Context, r *record[mappingSpec]) (host
 	defer s.Unlock()
 	s.addMapping(r)
 	err := d.network.EnsureOutside(s.links)
-	if err != nil && !r.Built {
+	if err == nil {
+		s.outsideDrift = nil
+	} else if !r.Built {
 		s.dropMapping(r) // at once, or its neighbours would fail on it
 	}
 	return host.Running, err
@@ -72,7 +74,7 @@ func (d mappingDriver) remove(_ context.Context, r *record[mappingSpec]) error {
 func (d mappingDriver) inspect(_ context.Context, r *record[mappingSpec]) findings {
 	s := d.lockSite(r.Spec.VPC)
 	defer s.Unlock()
-	return findings{problems: d.network.CheckOutside(s.links)}
+	return findings{problems: s.outsideDrift}
 }
 
 func (mappingDriver) checkUnused(*record[mappingSpec]) error { return nil }

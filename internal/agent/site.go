@@ -18,6 +18,8 @@ type site struct {
 	sync.Mutex
 	links  network.VPC
 	served services.VPC
+	// A VPC's groups share one filter and its mappings one way out. A patrol inspects the VPC first, and they report what it found.
+	filterDrift, outsideDrift []string
 }
 
 // lockSite returns the locked site of a VPC. It is empty until the VPC is built.

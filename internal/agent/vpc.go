@@ -151,7 +151,8 @@ func (d *vpcDriver) inspect(ctx context.Context, r *record[vpcSpec]) findings {
 	for _, advice := range d.network.Advice(s.links) {
 		d.log.Warn("watchdog: advice", "kind", "vpc", "name", r.Name, "advice", advice)
 	}
-	return findings{problems: slices.Concat(d.network.CheckVPC(s.links), d.network.CheckOutside(s.links), d.services.CheckDNS(ctx, s.served))}
+	s.filterDrift, s.outsideDrift = d.network.CheckVPC(s.links), d.network.CheckOutside(s.links)
+	return findings{problems: slices.Concat(s.filterDrift, s.outsideDrift, d.services.CheckDNS(ctx, s.served))}
 }
 
 func (d *vpcDriver) view(r *record[vpcSpec]) host.VPC {

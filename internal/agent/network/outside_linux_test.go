@@ -344,3 +344,21 @@ func TestSecurityGroups(t *testing.T) {
 	assert.NoError(t, echo(kept, patience))
 	assert.Error(t, echo(cut, silence))
 }
+
+func TestTablesHoldAllThatTheAgentAdmits(t *testing.T) {
+	t.Parallel()
+	r, v := newRig(t), plan("vp", VXLAN)
+	port := addPort(&v, 0, "10.0.1.10")
+	for i := range uint16(128) {
+		g := Group{Name: fmt.Sprintf("%063d", i)}
+		for j := range uint16(8) {
+			g.Ingress = append(g.Ingress, GroupRule{Protocol: TCP, FirstPort: 1 + j, LastPort: 100 + i, Group: g.Name})
+		}
+		v.Groups = append(v.Groups, g)
+	}
+	for i := range byte(200) {
+		v.Mappings = append(v.Mappings, Mapping{Protocol: TCP, Port: 2000 + uint16(i), Transit: netip.AddrFrom4([4]byte{169, 254, 65, i}), Guest: port.IP, GuestPort: 80})
+	}
+	require.NoError(t, r.EnsureOutside(v))
+	assert.Empty(t, append(r.CheckVPC(v), r.CheckOutside(v)...))
+}

@@ -20,7 +20,7 @@ import (
 var upstreams atomic.Uint32
 
 // startUpstream serves on a loopback address outside the VPC. Its answer for big.example fits only TCP.
-func startUpstream(t *testing.T) (address netip.Addr, clientPorts *sync.Map) {
+func startUpstream(t testing.TB) (address netip.Addr, clientPorts *sync.Map) {
 	address, clientPorts = netip.AddrFrom4([4]byte{127, 0, 53, byte(upstreams.Add(1))}), &sync.Map{}
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		clientPorts.Store(w.RemoteAddr().String(), true)

@@ -5,6 +5,7 @@ package services
 import (
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
@@ -217,11 +219,7 @@ func BenchmarkHundredHelpers(b *testing.B) {
 		time.Sleep(4 * shedDelay)
 		totalKiB = 0
 		for _, r := range rigs {
-			var size int
-			_, rest, _ := strings.Cut(r.read(fmt.Sprintf("/proc/%d/smaps_rollup", r.helper().Pid())), "Pss:")
-			_, err := fmt.Sscan(rest, &size)
-			require.NoError(b, err)
-			totalKiB += size
+			totalKiB += r.helperKiB()
 		}
 		for _, r := range rigs {
 			require.NoError(b, r.Remove(b.Context(), r.vpc))
@@ -229,4 +227,35 @@ func BenchmarkHundredHelpers(b *testing.B) {
 		b.StartTimer()
 	}
 	b.ReportMetric(float64(totalKiB)/1024/float64(len(rigs)), "MiB-PSS/helper")
+}
+
+// BenchmarkBusyHelper keeps a lone helper at work on DNS, metadata and DHCP, within a guest's limits.
+func BenchmarkBusyHelper(b *testing.B) {
+	r := newRig(b, BuiltIn)
+	upstream, _ := startUpstream(b)
+	r.vpc.Domain, r.config.Upstreams = "vp-shop.internal", []netip.Addr{upstream}
+	r.ensure()
+	g, peakKiB := r.plug(r.vpc.Guests[0].NICs[0]).boot(), 0
+	time.Sleep(4 * shedDelay)
+	for b.Loop() {
+		g.lease()
+		for range 5 {
+			g.get("meta-data")
+			for _, name := range []string{"i-cart.", "a.example.", "b.example.", "c.example."} {
+				g.resolve("udp4", name, dns.TypeA)
+			}
+			peakKiB = max(peakKiB, r.helperKiB())
+			time.Sleep(40 * time.Millisecond)
+		}
+	}
+	time.Sleep(4 * shedDelay)
+	b.ReportMetric(float64(peakKiB)/1024, "MiB-PSS-peak")
+	b.ReportMetric(float64(r.helperKiB())/1024, "MiB-PSS-after")
+}
+
+func (r *rig) helperKiB() (size int) {
+	_, rest, _ := strings.Cut(r.read(fmt.Sprintf("/proc/%d/smaps_rollup", r.helper().Pid())), "Pss:")
+	_, err := fmt.Sscan(rest, &size)
+	require.NoError(r, err)
+	return size
 }
