@@ -48,6 +48,12 @@ func DebianGuest(t testing.TB) string {
 	return guestImage(t, "debian.qcow2", "guest-debian")
 }
 
+// NodeGuest is like TinyGuest, for the Kubernetes node. Only make test-kubernetes builds it.
+func NodeGuest(t testing.TB) string {
+	t.Helper()
+	return guestImage(t, "node.qcow2", "guest-node")
+}
+
 func guestImage(t testing.TB, name, target string) string {
 	t.Helper()
 	Programs(t, "qemu-system-x86_64", "qemu-img")
