@@ -32,13 +32,28 @@ func (p *Provider) saveCreate(m *Machine) error {
 	return nil
 }
 
+// saveMarks is save for a machine whose fence marks alone have changed. A hand-over that failed may have erased its
+// spare from the store all the same, and then only the two records together say which VM it has.
+func (p *Provider) saveMarks(m *Machine) error {
+	if m.Last.Spare == "" {
+		return p.save(m)
+	}
+	p.spares.Lock()
+	defer p.spares.Unlock()
+	if s := p.spares.byID[m.Last.Spare]; s != nil {
+		return p.save(m, s.stored())
+	}
+	return p.save(m)
+}
+
 // createFromSpare makes the promised spare m's VM. If the spare is no good, m gets a VM of its own instead.
 func (p *Provider) createFromSpare(ctx context.Context, m *Machine) error {
-	s, err := p.awaitSpare(ctx, m.Last.Spare, func(s *spare) bool { return s.Ready && !s.Doomed })
+	s, err := p.awaitSpare(ctx, m.Last.Spare, func(s *spare) bool { return s.Ready && !s.Doomed || s.Claimant != m.ID })
 	if err != nil {
 		return fmt.Errorf("wait for spare %s: %w", m.Last.Spare, err)
 	}
-	if s == nil {
+	// A commit that failed may have stored a promise all the same, which the spare has since forgotten.
+	if s == nil || s.Claimant != m.ID {
 		if err := p.insist(ctx, func() error { return p.update(m.ID, func(m *Machine) { m.Last.Spare = "" }) }); err != nil {
 			return err
 		}

@@ -38,7 +38,8 @@ func (p *Provider) perform(ctx context.Context, m *Machine) (err error) {
 		return err
 	}
 	if m.Last.Kind == Configure {
-		if op.Blob, err = p.unsealBlob(m); err != nil {
+		// A commit that failed to end the Configure may have erased the blob all the same.
+		if op.Blob, err = p.unsealBlob(m); err != nil && !op.Progress.HookDone {
 			return err
 		}
 		return p.call(opConfigure, func() error { return backend.Configure(ctx, op) })

@@ -89,8 +89,10 @@ func (p *Provider) begin(req Request) (*Machine, error) {
 		err = p.saveCreate(m)
 	case starts && req.Kind == Configure:
 		err = p.save(m, p.sealBlob(m, req.Blob))
-	case starts || fenced: // the mark moves even when the call is refused
+	case starts:
 		err = p.save(m)
+	case fenced: // the mark moves even when the call is refused
+		err = p.saveMarks(m)
 	}
 	if err != nil {
 		return nil, err

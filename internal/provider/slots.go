@@ -52,12 +52,19 @@ func (p *Provider) offerFreeSlots() error {
 	if err != nil {
 		return err
 	}
+	// A commit that failed to heal a slot may have moved its generation on all the same.
+	taken := map[string]bool{}
+	occupants, _ := p.List(Filter{})
+	for _, m := range occupants {
+		slot, _ := splitID(m.ID)
+		taken[slot] = true
+	}
 	for i := range p.cfg.Offerings {
 		offering := &p.cfg.Offerings[i]
 		prefix := p.idPrefix(&offering.Profile)
 		for index := 0; p.fleet.size(offering) < offering.Count; index++ {
 			slot := fmt.Sprintf("%s%03d", prefix, index)
-			if m := p.copyOf(joinID(slot, generations[slot])); !m.occupied() {
+			if m := p.copyOf(joinID(slot, generations[slot])); !taken[slot] {
 				m.State, m.Profile = Speculative, &offering.Profile
 				p.fleet.publish(m)
 			}
