@@ -41,6 +41,8 @@ type Config struct {
 	// Fingerprints are SHA-256 sums of the nodes' certificates. If there are any, they decide instead of CAFile.
 	CAFile       string
 	Fingerprints []string
+	// Transport, if set, replaces the network and TLS. It lets a simulated cluster run on a simulated clock.
+	Transport http.RoundTripper
 }
 
 // Client calls one cluster, through whichever of its URLs last worked.
@@ -66,6 +68,9 @@ func New(config Config) (*Client, error) {
 	token, err := newToken(config.TokenID, config.TokenSecret, config.TokenFile)
 	if err != nil {
 		return nil, err
+	}
+	if config.Transport != nil {
+		return &Client{urls: urls, token: token, http: &http.Client{Transport: config.Transport}}, nil
 	}
 	trust, err := trustConfig(config.CAFile, config.Fingerprints)
 	if err != nil {

@@ -93,6 +93,14 @@ func (c *Cluster) boot() (err error) {
 			return fmt.Errorf("template %d: %w", t.VMID, err)
 		}
 	}
+	c.broadcast()
+	c.spawn(c.runPvestatd)
+	if c.cfg.InProcess {
+		for _, n := range c.nodes {
+			n.url = "https://" + n.name + ".sim.invalid:8006" + basePath
+		}
+		return nil
+	}
 	if c.ca, err = newAuthority(); err != nil {
 		return err
 	}
@@ -107,8 +115,6 @@ func (c *Cluster) boot() (err error) {
 		}
 		addr = net.JoinHostPort(host, "0")
 	}
-	c.broadcast()
-	c.spawn(c.runPvestatd)
 	return nil
 }
 

@@ -31,6 +31,8 @@ type Config struct {
 	NodeMemoryMiB int        // 256 GiB
 	// OldHTTP acts as pve-http-server did before 2025: a 64 KiB body limit, and no message in error bodies.
 	OldHTTP bool
+	// InProcess opens no sockets and makes no certificates: clients call RoundTrip. It suits testing/synctest.
+	InProcess bool
 	// NewGuest makes the inside of a VM at its first start. The default is scripted.New.
 	NewGuest func(vmid int) guest.Guest
 }
