@@ -346,6 +346,7 @@ func TestSecurityGroups(t *testing.T) {
 }
 
 func TestTablesHoldAllThatTheAgentAdmits(t *testing.T) {
+	testenv.Full(t)
 	t.Parallel()
 	r, v := newRig(t), plan("vp", VXLAN)
 	port := addPort(&v, 0, "10.0.1.10")
