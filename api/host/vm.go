@@ -10,6 +10,7 @@ type VMRequest struct {
 	Storage    []Disk            `json:"storage"`
 	Metadata   Metadata          `json:"metadata,omitzero" required:"false"`
 	Labels     map[string]string `json:"labels,omitempty" doc:"The caller's own notes."`
+	Warm       *bool             `json:"warm,omitempty" doc:"By default a warm image that fits is used if it is ready. True also waits for one that is being made; false boots cold."`
 }
 
 // Interface is a NIC. Exactly one of a VM's is primary, and gets the default route.
@@ -56,6 +57,8 @@ type VM struct {
 	Interfaces   []Interface       `json:"interfaces"`
 	Storage      []Disk            `json:"storage"`
 	InstanceID   string            `json:"instance_id"`
+	WarmImage    string            `json:"warm_image,omitempty" doc:"What it was restored from, or is being."`
+	ColdBecause  string            `json:"cold_because,omitempty" doc:"Why it was not restored from a warm image."`
 	Labels       map[string]string `json:"labels,omitempty"`
 }
 

@@ -43,5 +43,6 @@ func (f *hostsFlags) open(ctx context.Context, label string, guest node.Config, 
 		return nil, err
 	}
 	backend.KeepNetworks(ctx)
+	backend.KeepWarm(ctx, offerings)
 	return backend, nil
 }

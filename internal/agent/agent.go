@@ -16,6 +16,7 @@ import (
 	"drover/internal/agent/services"
 	"drover/internal/host/image"
 	"drover/internal/host/qemu"
+	"drover/internal/host/warmstate"
 	"drover/internal/store"
 )
 
@@ -32,6 +33,7 @@ type Agent struct {
 	Images  *imageTable
 	VMs     *vmTable
 
+	WarmImages     *warmTable
 	SecurityGroups *groupTable
 	PortForwards   *forwardTable
 	FloatingIPs    *floatingTable
@@ -46,6 +48,7 @@ type Agent struct {
 	services  *services.Manager
 	qemu      *qemu.Host
 	catalogue image.Catalogue
+	warm      *warmDriver
 
 	// mu guards the records of every table, so that a request is checked and stored as one step.
 	// It is held across a save, and never across work on the host.
@@ -67,6 +70,8 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 	a.VPCs = newTable(a, "vpc", &vpcDriver{a})
 	a.Subnets = newTable(a, "subnet", &subnetDriver{a})
 	a.Images = newTable(a, "image", &imageDriver{Agent: a})
+	a.warm = &warmDriver{Agent: a, loaded: map[string]*warmstate.State{}}
+	a.WarmImages = newTable(a, "warm-image", a.warm)
 	a.VMs = newTable(a, "vm", &vmDriver{a})
 	a.SecurityGroups = newTable(a, "security-group", &groupDriver{a})
 	a.PortForwards = newTable(a, "port-forward", forwardDriver{mappingDriver{a}})
@@ -146,7 +151,7 @@ func (a *Agent) Accel() string { return a.qemu.Accel() }
 
 // tables are in the order in which resources depend on each other.
 func (a *Agent) tables() []anyTable {
-	return []anyTable{a.VPCs, a.Subnets, a.SecurityGroups, a.Images, a.VMs, a.PortForwards, a.FloatingIPs}
+	return []anyTable{a.VPCs, a.Subnets, a.SecurityGroups, a.Images, a.WarmImages, a.VMs, a.PortForwards, a.FloatingIPs}
 }
 
 // spawn runs a task that Stop waits for. The caller holds a.mu.

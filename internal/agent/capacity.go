@@ -14,6 +14,12 @@ func (a *Agent) checkRoom(name string, spec vmSpec) error {
 			freeMemory, freeCPUs = freeMemory-r.Spec.MemoryMiB, freeCPUs-r.Spec.CPUs
 		}
 	}
+	// The memory that clones share grows as they touch it, up to the size of one of them.
+	for _, r := range a.WarmImages.records {
+		if r.moving() || r.Built {
+			freeMemory -= r.Spec.MemoryMiB
+		}
+	}
 	if spec.MemoryMiB > freeMemory {
 		return noRoom("memory: this host has no room for %d MiB; %d MiB of capacity.memory_mib are free", spec.MemoryMiB, max(freeMemory, 0))
 	}

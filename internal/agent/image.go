@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -75,7 +76,7 @@ func (d *imageDriver) ensure(ctx context.Context, r *record[imageSpec]) (host.St
 }
 
 func (d *imageDriver) checkUnused(r *record[imageSpec]) error {
-	return d.VMs.mustGoFirst(vmsOn(r.Name), "image", r.Name)
+	return cmp.Or(d.VMs.mustGoFirst(vmsOn(r.Name), "image", r.Name), d.WarmImages.mustGoFirst(warmImagesOf(r.Name), "image", r.Name))
 }
 
 func vmsOn(name string) func(*record[vmSpec]) bool {
@@ -86,7 +87,7 @@ func vmsOn(name string) func(*record[vmSpec]) bool {
 
 func (d *imageDriver) remove(ctx context.Context, r *record[imageSpec]) error {
 	if r.State == host.Deleting {
-		if err := d.VMs.awaitGone(ctx, vmsOn(r.Name)); err != nil {
+		if err := cmp.Or(d.VMs.awaitGone(ctx, vmsOn(r.Name)), d.WarmImages.awaitGone(ctx, warmImagesOf(r.Name))); err != nil {
 			return err
 		}
 	}

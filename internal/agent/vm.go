@@ -22,6 +22,7 @@ type vmSpec struct {
 	Disks      []diskSpec        `json:"disks"`
 	InstanceID string            `json:"instance_id"`
 	Labels     map[string]string `json:"labels,omitempty"`
+	Boot       bootSpec          `json:"boot,omitzero"`
 	// SealedSecrets is a guestSecrets.
 	SealedSecrets []byte `json:"sealed_secrets"`
 
@@ -102,7 +103,7 @@ func (d *vmDriver) view(r *record[vmSpec]) host.VM {
 	spec := r.Spec
 	view := host.VM{
 		Status: r.status(), MetadataPort: "80", Memory: spec.MemoryMiB, CPUs: spec.CPUs, UEFI: spec.UEFI,
-		InstanceID: spec.InstanceID, Labels: spec.Labels,
+		InstanceID: spec.InstanceID, Labels: spec.Labels, WarmImage: spec.Boot.Warm, ColdBecause: spec.Boot.ColdBecause,
 	}
 	for i, port := range portsOf(r) {
 		nic := spec.NICs[i]

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"golang.org/x/sync/errgroup"
+
 	"drover/api/host"
 	"drover/internal/agent/services"
 	"drover/internal/host/image"
@@ -25,13 +27,23 @@ func (d *vmDriver) ensure(ctx context.Context, r *record[vmSpec]) (host.State, e
 			return "", err
 		}
 	}
-	if !r.Built {
-		if err := d.makeDisks(ctx, r); err != nil {
+	if !r.Built && r.Spec.Boot.Warm != "" {
+		if restored, err := d.startWarm(ctx, r); err != nil {
 			return "", err
+		} else if restored {
+			d.watch(r)
+			return host.Running, nil
 		}
+	} else if !r.Built && r.Spec.Boot.ColdBecause != "" {
+		d.log.Info("booting cold", "kind", "vm", "name", r.Name, "because", r.Spec.Boot.ColdBecause)
+	}
+	var preparing errgroup.Group
+	if !r.Built {
+		preparing.Go(func() error { return d.makeDisks(ctx, r) })
 	}
 	// DHCP and metadata serve before the guest can ask: cloud-init gives up after ten seconds.
-	if err := d.attach(ctx, r); err != nil {
+	preparing.Go(func() error { return d.attach(ctx, r) })
+	if err := preparing.Wait(); err != nil {
 		return "", err
 	}
 	if r.Spec.Off {
@@ -110,7 +122,7 @@ func (d *vmDriver) run(ctx context.Context, r *record[vmSpec]) error {
 	case err != nil:
 		return err
 	case status == qemu.Off:
-		return d.boot(ctx, r)
+		return d.withSpec(r, func(spec qemu.Spec) error { return machine.Start(ctx, spec) })
 	case status == qemu.PoweredDown:
 		return nil // its watcher turns that into stopped
 	case status == qemu.Paused:
@@ -130,7 +142,8 @@ func (d *vmDriver) run(ctx context.Context, r *record[vmSpec]) error {
 	return nil
 }
 
-func (d *vmDriver) boot(ctx context.Context, r *record[vmSpec]) error {
+// withSpec holds the VM's namespace, taps and disks open while start runs.
+func (d *vmDriver) withSpec(r *record[vmSpec], start func(qemu.Spec) error) error {
 	s := d.lockSite(r.Spec.VPC)
 	namespace, err := d.network.Namespace(s.links)
 	s.Unlock()
@@ -155,7 +168,7 @@ func (d *vmDriver) boot(ctx context.Context, r *record[vmSpec]) error {
 		defer chain.Close()
 		spec.Disks = append(spec.Disks, qemu.Disk{Dev: disk.Dev, Chain: chain})
 	}
-	return d.machine(r).Start(ctx, spec)
+	return start(spec)
 }
 
 func (d *vmDriver) openDisk(r *record[vmSpec], disk diskSpec) (image.Chain, error) {

@@ -57,6 +57,7 @@ func (a *Agent) CreateVM(ctx context.Context, req host.VMRequest) (host.VM, erro
 		if err := a.qemu.Usable(spec.UEFI); err != nil {
 			return spec, unusable("%v", err)
 		}
+		spec.Boot = a.chooseBoot(req, spec)
 		return spec, a.checkRoom(req.Name, spec)
 	})
 }
@@ -75,10 +76,9 @@ func checkVM(req host.VMRequest, spec vmSpec) error {
 		return invalid("a VM has at most %d interfaces, and %d disks in storage", maxNICs, maxDisks)
 	case primaries != 1:
 		return invalid("exactly one interface must be primary")
-	case spec.MemoryMiB < minMemoryMiB:
-		return invalid("memory is in MiB, and must be at least %d", minMemoryMiB)
-	case spec.CPUs < 1 || spec.CPUs > maxCPUs:
-		return invalid("cpus must be from 1 to %d", maxCPUs)
+	}
+	if err := checkSize(spec.MemoryMiB, spec.CPUs); err != nil {
+		return err
 	}
 	for i, disk := range req.Storage {
 		switch {
@@ -95,6 +95,16 @@ func checkVM(req host.VMRequest, spec vmSpec) error {
 		}
 	}
 	return cmp.Or(checkName(req.Name), checkLabels(req.Labels))
+}
+
+func checkSize(memoryMiB, cpus int) error {
+	switch {
+	case memoryMiB < minMemoryMiB:
+		return invalid("memory is in MiB, and must be at least %d", minMemoryMiB)
+	case cpus < 1 || cpus > maxCPUs:
+		return invalid("cpus must be from 1 to %d", maxCPUs)
+	}
+	return nil
 }
 
 func checkLabels(labels map[string]string) error {

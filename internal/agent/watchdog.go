@@ -60,6 +60,7 @@ func (a *Agent) restore(ctx context.Context) error {
 	}
 	a.spawn(a.keepWatch)
 	a.spawn(a.trimLogs)
+	a.spawn(a.warm.loadAll)
 	return ctx.Err()
 }
 

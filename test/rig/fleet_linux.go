@@ -85,8 +85,8 @@ func (f *Fleet) Cut(zone string) { f.sh("ip link set %s nomaster", f.link(zone))
 // Mend undoes Cut.
 func (f *Fleet) Mend(zone string) { f.sh("ip link set %s master %s", f.link(zone), f.link("")) }
 
-// AddImage serves a disk image on the LAN, and lists it in the next File.
-func (f *Fleet) AddImage(name, path string) {
+// AddImage serves a disk image on the LAN, and lists it in the next File, with any further keys such as "warm: true".
+func (f *Fleet) AddImage(name, path string, keys ...string) {
 	f.T.Helper()
 	file, err := os.Open(path)
 	require.NoError(f.T, err)
@@ -99,7 +99,7 @@ func (f *Fleet) AddImage(name, path string) {
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, path) })}
 	go func() { _ = server.Serve(listener) }() // ends with Close
 	f.T.Cleanup(func() { _ = server.Close() })
-	f.images = append(f.images, fmt.Sprintf(`%s: {source: "http://%s/image", sha256: "%x"}`, name, listener.Addr(), sum.Sum(nil)))
+	f.images = append(f.images, fmt.Sprintf(`%s: {source: "http://%s/image", sha256: "%x", %s}`, name, listener.Addr(), sum.Sum(nil), strings.Join(keys, ", ")))
 }
 
 // File writes a file for --hosts with these zones, or with all. Zone a's VMs get 10.77.1.x, b's 10.77.2.x and so on.

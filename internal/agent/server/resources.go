@@ -115,6 +115,8 @@ func (r routes) addResources() {
 		return a.CreateImage(in.Body)
 	})
 
+	r.addWarmImages()
+
 	addReads(r, "VM", a.VMs)
 	handle(r, "POST /vms", "Create VM", http.StatusAccepted, func(ctx context.Context, in *withBody[host.VMRequest]) (host.VM, error) {
 		return a.CreateVM(ctx, in.Body)

@@ -64,11 +64,11 @@ func (b *Backend) reserveName(ctx context.Context, op *provider.Operation) error
 }
 
 func (v *vm) create(ctx context.Context, t provider.InstanceType) error {
-	image, uefi, err := v.file.imageOf(t)
+	source, image, err := v.file.imageOf(t)
 	if err != nil {
 		return final{err}
 	}
-	if err := v.agent.ensureImage(ctx, image); err != nil {
+	if err := v.agent.ensureImage(ctx, source); err != nil {
 		return err
 	}
 	// The import may have taken long, and a resumed Create has not seen the network yet.
@@ -95,9 +95,9 @@ func (v *vm) create(ctx context.Context, t provider.InstanceType) error {
 		return err
 	}
 	_, err = v.agent.api.VMs().Create(ctx, host.VMRequest{
-		Name: v.name, Memory: t.MemoryMiB, CPUs: t.VCPU, UEFI: uefi,
+		Name: v.name, Memory: t.MemoryMiB, CPUs: t.VCPU, UEFI: image.UEFI, Warm: image.warmth(),
 		Interfaces: []host.Interface{{Subnet: network.Subnet, IP: address.String(), Primary: true, AllowedSources: texts(network.AllowedSources)}},
-		Storage:    []host.Disk{{Dev: "vda", Image: image.Name, SizeGiB: t.DiskGiB}},
+		Storage:    []host.Disk{{Dev: "vda", Image: source.Name, SizeGiB: t.DiskGiB}},
 		Labels:     newLabels(v.label, v.name, v.owner),
 	})
 	return err

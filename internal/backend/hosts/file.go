@@ -54,6 +54,8 @@ type Image struct {
 	Source string `yaml:"source"`
 	SHA256 string `yaml:"sha256"`
 	UEFI   bool   `yaml:"uefi"`
+	// Warm allows VMs to be restored from a saved boot, in which cloud-init does not run.
+	Warm bool `yaml:"warm"`
 }
 
 // Load returns the checked file, with every default filled in.
@@ -186,16 +188,16 @@ func (i *Image) settle() error {
 }
 
 // imageOf names the import after its content, so that a new version goes beside the one that running VMs use.
-func (f File) imageOf(t provider.InstanceType) (request host.ImageRequest, uefi bool, err error) {
+func (f File) imageOf(t provider.InstanceType) (request host.ImageRequest, image Image, err error) {
 	name, known := t.Image, slices.Sorted(maps.Keys(f.Images))
 	if name == "" && len(known) > 1 {
-		return request, false, fmt.Errorf("instance type %s needs an image, since --hosts has several: %s", t.Name, strings.Join(known, ", "))
+		return request, image, fmt.Errorf("instance type %s needs an image, since --hosts has several: %s", t.Name, strings.Join(known, ", "))
 	}
 	name = cmp.Or(name, known[0])
 	image, found := f.Images[name]
 	if !found {
-		return request, false, fmt.Errorf("instance type %s: image %q is not in --hosts; %s", t.Name, name, userfile.Suggest(name, known))
+		return request, image, fmt.Errorf("instance type %s: image %q is not in --hosts; %s", t.Name, name, userfile.Suggest(name, known))
 	}
 	version := cmp.Or(image.SHA256, fmt.Sprintf("%x", sha256.Sum256([]byte(image.Source))))
-	return host.ImageRequest{Name: name + "-" + version[:12], Source: image.Source, SHA256: image.SHA256}, image.UEFI, nil
+	return host.ImageRequest{Name: name + "-" + version[:12], Source: image.Source, SHA256: image.SHA256}, image, nil
 }

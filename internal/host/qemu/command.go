@@ -51,6 +51,15 @@ func (vm *VM) command(spec Spec) *command {
 		// x86-64-v2, which current distributions require, without the features that are slow to emulate.
 		c.add("-accel", "tcg,tb-size=256", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt")
 	}
+	if spec.Memory != nil {
+		// A memory backend takes no descriptor set.
+		path := fmt.Sprint("/proc/self/fd/", c.pass(spec.Memory))
+		c.json("-object", arguments{"qom-type": "memory-backend-file", "id": "ram", "size": spec.MemoryMiB << 20, "mem-path": path, "share": !spec.incoming})
+		c.add("-machine", "memory-backend=ram")
+	}
+	if spec.incoming {
+		c.add("-incoming", "defer")
+	}
 	if spec.SeedURL != "" {
 		c.add("-smbios", "type=1,serial=ds=nocloud-net;s="+escape(strings.TrimSuffix(spec.SeedURL, "/"))+"/")
 	}
@@ -148,7 +157,7 @@ func (c *command) chain(disk Disk) string {
 		} else if stat.Mode()&fs.ModeDevice != 0 {
 			file["driver"] = "host_device"
 		}
-		name := fmt.Sprintf("%s-%d", disk.Dev, depth)
+		name := nodeName(disk.Dev, depth)
 		node := arguments{"node-name": name, "driver": layer.Format, "file": file, "read-only": depth > 0, "discard": "unmap"}
 		if layer.Format == image.QCOW2 {
 			node["backing"] = below
@@ -158,6 +167,8 @@ func (c *command) chain(disk Disk) string {
 	}
 	return *below
 }
+
+func nodeName(dev string, depth int) string { return fmt.Sprintf("%s-%d", dev, depth) }
 
 func nicID(index int) string { return fmt.Sprintf("nic%d", index) }
 func tapID(index int) string { return fmt.Sprintf("tap%d", index) }

@@ -30,15 +30,17 @@ func (vm *VM) Replug(ctx context.Context, index int, nic NIC) error {
 	if err := vm.unplug(ctx, nicID(index)); err != nil {
 		return err
 	}
-	return vm.withControl(ctx, func(q *qmp) error {
-		if err := q.call("getfd", arguments{"fdname": tapID(index)}, nil, nic.Tap); err != nil {
-			return err
-		}
-		if err := q.call("netdev_add", arguments{"type": "tap", "id": tapID(index), "fd": tapID(index)}, nil); err != nil {
-			return err
-		}
-		return q.call("device_add", nicDevice(index, nic), nil)
-	})
+	return vm.withControl(ctx, func(q *qmp) error { return q.plug(index, nic) })
+}
+
+func (q *qmp) plug(index int, nic NIC) error {
+	if err := q.call("getfd", arguments{"fdname": tapID(index)}, nil, nic.Tap); err != nil {
+		return err
+	}
+	if err := q.call("netdev_add", arguments{"type": "tap", "id": tapID(index), "fd": tapID(index)}, nil); err != nil {
+		return err
+	}
+	return q.call("device_add", nicDevice(index, nic), nil)
 }
 
 // unplug repeats its request, since a guest that is still booting misses it. It does so rarely: a slow guest

@@ -28,6 +28,10 @@ type Spec struct {
 	SeedURL string
 	NICs    []NIC
 	Disks   []Disk
+	// Memory, if set, holds the guest's memory, as Save needs. QEMU's user must be able to open it for writing.
+	Memory *os.File
+
+	incoming bool
 }
 
 // NIC is a virtio NIC on an open tap. Its position among the NICs fixes its PCI slot.

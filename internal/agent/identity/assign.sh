@@ -1,0 +1,112 @@
+#!/bin/sh
+# Runs in a guest that has just been restored. Starting a program is slow under emulation, so it starts few.
+# Arguments: seconds since 1970, host name, cloud-init's instance-id, "grow" or "keep", and MAC=ADDRESS for each NIC.
+# Standard input: a line each of entropy, machine-id and public host key, then the private key.
+set -eu
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+umask 022
+now=$1 name=$2 instance=$3 disk=$4
+shift 4
+
+have() { command -v "$1" >/dev/null; }
+
+# await COMPLAINT COMMAND...
+await() {
+	complaint=$1 tries=0
+	shift
+	until "$@"; do
+		[ $((tries += 1)) -lt 300 ] || { echo "$complaint" >&2; exit 1; }
+		sleep 0.1
+	done
+}
+
+# find_nic MAC sets nic.
+find_nic() {
+	for path in /sys/class/net/*; do
+		nic=${path##*/}
+		if read -r mac 2>/dev/null <"$path/address" && [ "$mac" = "$1" ]; then return 0; fi
+	done
+	return 1
+}
+
+set_entropy() {
+	read -r seed
+	echo "$seed" >/dev/urandom
+	/.drover-reseed </dev/urandom
+}
+
+# The hardware clock has followed the host's, even while this script waited to start.
+set_time() {
+	if read -r rtc 2>/dev/null </sys/class/rtc/rtc0/since_epoch && [ "$rtc" -gt "$now" ]; then now=$rtc; fi
+	date -u -s "@$now" >/dev/null
+}
+
+set_names() {
+	read -r machine_id
+	echo "$machine_id" >/etc/machine-id
+	[ ! -f /var/lib/dbus/machine-id ] || echo "$machine_id" >/var/lib/dbus/machine-id
+	echo "$name" >/etc/hostname
+	echo "$name" >/proc/sys/kernel/hostname
+}
+
+set_host_key() {
+	read -r public
+	echo "$public" >/etc/ssh/ssh_host_ed25519_key.pub
+	umask 077
+	while read -r line; do echo "$line"; done >/etc/ssh/ssh_host_ed25519_key
+	umask 022
+	# cloud-init first runs at the next boot, and would replace the key.
+	[ -d /etc/cloud ] || return 0
+	mkdir -p "/var/lib/cloud/instances/$instance/sem"
+	: >"/var/lib/cloud/instances/$instance/sem/config_ssh"
+}
+
+# Where cloud-init has not run, only NetworkManager takes up a new NIC unasked.
+ask_for_lease() {
+	have dhclient && [ ! -d /run/NetworkManager ] || return 0
+	! have udevadm || udevadm settle -t 30 || true # it may rename the NIC
+	find_nic "$1"
+	scope=
+	[ ! -d /run/systemd/system ] || scope="systemd-run -q --scope" # to outlive the guest agent
+	$scope dhclient -4 -pf "/run/dhclient.$nic.pid" -lf "/run/dhclient.$nic.leases" "$nic" </dev/null >/dev/null 2>&1 ||
+		{ echo "dhclient failed on $nic" >&2; exit 1; }
+}
+
+# This does what cloud-init would have done. Its growpart takes seconds.
+grow_root() {
+	[ "$disk" = grow ] && [ -d /etc/cloud ] && [ ! -e /etc/growroot-disabled ] || return 0
+	root=$(findmnt -nvro SOURCE,FSTYPE /)
+	device=${root% *}
+	case $device in
+	/dev/vda) ;;
+	/dev/vda*)
+		echo ,+ | sfdisk -q --force --no-reread --no-tell-kernel -N "${device#/dev/vda}" /dev/vda
+		partx -u -n "${device#/dev/vda}" /dev/vda
+		;;
+	*) return 0 ;;
+	esac
+	case ${root#* } in
+	ext[34]) resize2fs "$device" ;;
+	xfs) xfs_growfs / ;;
+	btrfs) btrfs filesystem resize max / ;;
+	esac
+}
+
+set_entropy
+set_time
+set_names
+set_host_key
+for pair; do
+	await "no NIC has ${pair%=*}; the guest must support PCI hot-plug" find_nic "${pair%=*}"
+	ask_for_lease "${pair%=*}"
+done
+for pair; do
+	await "the guest did not take ${pair#*=}; it needs dhclient, or to ask for DHCP on a new NIC" grep -qwF "${pair#*=}" /proc/net/fib_trie
+done
+grow_root
+rm /.drover-reseed
+sync
+if read -r units 2>/dev/null </run/drover-units; then
+	# shellcheck disable=SC2086
+	systemctl --no-block restart $units
+fi

@@ -1,0 +1,83 @@
+// Package identity has the commands that take a Linux guest's identity away before it is saved, and give each clone its own.
+package identity
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	_ "embed"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+var (
+	//go:embed strip.sh
+	stripScript string
+	//go:embed assign.sh
+	assignScript string
+)
+
+// Command is to be run as root in the guest. Its Stdin is secret.
+type Command struct {
+	Argv  []string
+	Stdin []byte
+}
+
+// Strip waits for the boot to end, and leaves the guest ready to be saved.
+func Strip() Command {
+	return Command{[]string{"/bin/sh", "-c", stripScript, "drover-strip"}, reseedProgram()}
+}
+
+// Clone is what a restored guest is to become.
+type Clone struct {
+	Name, InstanceID string
+	NICs             []NIC
+	// GrowRoot says that the disk is larger than it was.
+	GrowRoot bool
+}
+
+// NIC has just been plugged in, and gets its IP by DHCP.
+type NIC struct {
+	MAC net.HardwareAddr
+	IP  netip.Addr
+}
+
+// Assign holds the present time, so run it at once. The host key is made here, which is quicker than in the guest
+// and needs nothing of it.
+func Assign(c Clone) (Command, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return Command{}, err
+	}
+	publicKey, err := ssh.NewPublicKey(public)
+	if err != nil {
+		return Command{}, err
+	}
+	privateKey, err := ssh.MarshalPrivateKey(private, "")
+	if err != nil {
+		return Command{}, err
+	}
+	disk := "keep"
+	if c.GrowRoot {
+		disk = "grow"
+	}
+	hostName, _, _ := strings.Cut(c.Name, ".")
+	argv := []string{"/bin/sh", "-c", assignScript, "drover-assign", strconv.FormatInt(time.Now().Unix(), 10), hostName, c.InstanceID, disk}
+	for _, nic := range c.NICs {
+		argv = append(argv, fmt.Sprintf("%s=%s", nic.MAC, nic.IP))
+	}
+	entropy, machineID := random(32), random(16)
+	return Command{argv, fmt.Appendf(nil, "%x\n%x\n%s%s", entropy, machineID, ssh.MarshalAuthorizedKey(publicKey), pem.EncodeToMemory(privateKey))}, nil
+}
+
+func random(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // it never fails
+	return b
+}
