@@ -58,6 +58,10 @@ func TestNodeLife(t *testing.T) {
 		eventually(t, "kubeadm to end", func() error {
 			m := s.shard.Get(first)
 			require.Equal(t, contract.Configuring, m.GetState(), m.GetLastError())
+			// Until there is a Node the guest agent may be restarting, and would lose a command.
+			if _, err := c.try("kubectl", "get", "node", name); err != nil {
+				return err
+			}
 			if s.inGuest(t, first, "cat /run/drover-node/*/hook.*/result || true") != "0" {
 				return errors.New("the hook has not succeeded")
 			}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"drover/api/host"
 	"drover/internal/testenv"
 	"drover/test/contract"
 	"drover/test/rig"
@@ -46,7 +47,12 @@ func (s *site) logs() string { return s.earlierLogs + s.provider.Log() + s.Hosts
 func (s *site) inGuest(t *testing.T, id, script string) string {
 	t.Helper()
 	h, vm := s.Locate(s.shard.Get(id).GetHost().GetRef())
-	result := h.TryInGuest(vm, "set -e\n"+script)
+	request := host.ExecRequest{Argv: []string{"/bin/sh", "-ec", script}, TimeoutSeconds: 300}
+	var result host.ExecResult
+	eventually(t, "the guest agent of "+vm, func() (err error) {
+		result, err = h.Exec(t.Context(), host.Ref{Name: vm}, request)
+		return err
+	})
 	require.Zero(t, result.ExitCode, "%+v", result)
 	return strings.TrimSpace(result.Stdout)
 }
