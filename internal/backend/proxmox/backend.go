@@ -37,6 +37,7 @@ type Config struct {
 	// VMIDs is where new VMs go. The zero value starts from the cluster's next free id.
 	VMIDs VMIDRange
 	// ParallelClones bounds the clones, and apart from them the destroys, on one storage. Zero is the default.
+	// Half of the clones may be linked ones.
 	ParallelClones int
 	Guest          node.Config
 	Log            *slog.Logger
@@ -53,7 +54,7 @@ type Backend struct {
 	sources  cache[int, source]
 	verdicts verdicts
 
-	clones, destroys, pings gates
+	clones, links, destroys, pings gates
 }
 
 var _ provider.Backend = (*Backend)(nil)
@@ -76,6 +77,7 @@ func New(config Config) (*Backend, error) {
 		api:      api,
 		log:      cmp.Or(config.Log, slog.Default()),
 		clones:   gates{width: parallel},
+		links:    gates{width: (parallel + 1) / 2},
 		destroys: gates{width: parallel},
 		pings:    gates{width: pingsPerNode},
 	}, nil

@@ -116,7 +116,7 @@ func (c *cloning) attempt(ctx context.Context) error {
 	}
 	disk, _ := src.config.BootDisk()
 	storage := cmp.Or(c.config.Storage, disk.Storage)
-	leave, err := c.clones.enter(ctx, listing.storageLock(src.at.Node, storage))
+	leave, err := c.awaitTurn(ctx, src, listing.storageLock(src.at.Node, storage))
 	if err != nil {
 		return fmt.Errorf("wait for other clones on storage %s (see --proxmox-parallel-clones): %w", storage, err)
 	}
@@ -138,6 +138,24 @@ func (c *cloning) attempt(ctx context.Context) error {
 		c.sources.forget(template)
 	}
 	return failure
+}
+
+// awaitTurn admits fewer linked clones than full ones. A linked clone does all its work under the storage's lock, so
+// one at work and one waiting keep the storage busy. More only slow each other, and time out on the lock.
+func (c *cloning) awaitTurn(ctx context.Context, src source, lock string) (leave func(), err error) {
+	if c.isFullClone(src) {
+		return c.clones.enter(ctx, lock)
+	}
+	leaveLinks, err := c.links.enter(ctx, lock)
+	if err != nil {
+		return nil, err
+	}
+	leaveClones, err := c.clones.enter(ctx, lock)
+	if err != nil {
+		leaveLinks()
+		return nil, err
+	}
+	return func() { leaveClones(); leaveLinks() }, nil
 }
 
 // send asks for the clone. It returns nil if one may have begun.

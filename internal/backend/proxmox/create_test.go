@@ -227,20 +227,24 @@ func TestCreateWaitsOutALossOfQuorum(t *testing.T) {
 
 func TestParallelClonesAreBounded(t *testing.T) {
 	onEachVersion(t, sim.Config{}, func(t *testing.T, r *rig) {
-		resume := r.PauseClones(sim.CloneStub)
-		var waits []func() error
-		for range DefaultParallelClones {
-			wait, _ := r.begin(r.CloneVM, r.creation("pve1"))
-			waits = append(waits, wait)
-		}
-		r.until(func() bool { return len(r.PausedClones()) == DefaultParallelClones })
+		for full, limit := range map[bool]int{true: DefaultParallelClones, false: DefaultParallelClones / 2} {
+			r.settings.FullClone = full
+			r.restart()
+			resume := r.PauseClones(sim.CloneStub)
+			var waits []func() error
+			for range limit {
+				wait, _ := r.begin(r.CloneVM, r.creation("pve1"))
+				waits = append(waits, wait)
+			}
+			r.until(func() bool { return len(r.PausedClones()) == limit })
 
-		_, interrupt := r.begin(r.CloneVM, r.creation("pve2"))
-		assert.Never(t, func() bool { return len(r.PausedClones()) > DefaultParallelClones }, 200*time.Millisecond, 10*time.Millisecond)
-		assert.ErrorContains(t, interrupt(), "--proxmox-parallel-clones")
-		resume()
-		for _, wait := range waits {
-			r.must(wait())
+			_, interrupt := r.begin(r.CloneVM, r.creation("pve2"))
+			assert.Never(t, func() bool { return len(r.PausedClones()) > limit }, 200*time.Millisecond, 10*time.Millisecond)
+			assert.ErrorContains(t, interrupt(), "--proxmox-parallel-clones")
+			resume()
+			for _, wait := range waits {
+				r.must(wait())
+			}
 		}
 	})
 }

@@ -100,7 +100,9 @@ func (b *Backend) await(ctx context.Context, task pve.UPID) error {
 
 func (b *Backend) awaitEnd(ctx context.Context, task pve.UPID) (pve.TaskStatus, error) {
 	var last error
-	for pause := pollPause(); ; {
+	for pause, began := pollPause(), time.Now(); ; {
+		// Most tasks take seconds, and the storage may stand idle until their end is seen.
+		pause.Max = min(max(time.Since(began)/10, 250*time.Millisecond), time.Second)
 		if ended := pause.Sleep(ctx); ended != nil {
 			if last != nil {
 				ended = fmt.Errorf("%w, after: %w", ended, last)
