@@ -10,7 +10,7 @@ MAKEFLAGS += --no-builtin-rules
 # Tests run programs that live here, and Debian leaves it off a user's PATH.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build run test test-full test-kubernetes lint generate guests guest-debian guest-node clean
+.PHONY: build run test test-full test-kubernetes bench lint generate guests guest-debian guest-node clean
 # Two apt-get runs at once would fail on each other's locks.
 .NOTPARALLEL:
 
@@ -38,6 +38,13 @@ test-full: guests guest-debian test-kubernetes
 test-kubernetes: guest-node
 	@scripts/packages qemu test test-kubernetes
 	DROVER_TEST_KUBERNETES=1 scripts/with-kubernetes '$(CLUSTER_PROGRAMS)' go test -v -count=1 -timeout 60m ./test/kubernetes
+
+BENCH ?= .
+CHURN ?= 20s
+
+bench: guests guest-debian
+	@scripts/packages qemu bench
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 $(BENCHFLAGS) ./test/bench -churn $(CHURN)
 
 lint:
 	go build ./...
