@@ -1,15 +1,11 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"log/slog"
 
 	"github.com/spf13/pflag"
 
 	"drover/internal/backend/hosts"
-	"drover/internal/node"
-	"drover/internal/provider"
 )
 
 // hostsFlags are the settings of the hosts backend.
@@ -32,17 +28,4 @@ func (f *hostsFlags) load(nodes []string) (zones []string, err error) {
 	}
 	f.file, err = hosts.Load(f.path)
 	return f.file.Zones(), err
-}
-
-func (f *hostsFlags) open(ctx context.Context, label string, guest node.Config, offerings []provider.Offering, log *slog.Logger) (provider.Backend, error) {
-	backend, err := hosts.New(hosts.Config{File: f.file, Label: label, Guest: guest, Log: log})
-	if err != nil {
-		return nil, err
-	}
-	if err := backend.Check(ctx, offerings); err != nil {
-		return nil, err
-	}
-	backend.KeepNetworks(ctx)
-	backend.KeepWarm(ctx, offerings)
-	return backend, nil
 }

@@ -11,6 +11,6 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "drover", Short: "On-demand Kubernetes nodes from your own hardware"}
-	root.AddCommand(newProviderCommand(), newSimCommand(), newDemoCommand())
+	root.AddCommand(newProviderCommand(), newSimCommand(), newDemoCommand(), newMachineCommand(), newStateCommand())
 	os.Exit(cli.Run(root))
 }

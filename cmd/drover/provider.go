@@ -10,13 +10,18 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
 	"drover/internal/backend/fake"
+	"drover/internal/backend/hosts"
 	"drover/internal/backend/proxmox"
 	"drover/internal/provider"
 	"drover/internal/provider/server"
+	"drover/internal/store"
+	"drover/internal/store/etcd"
 	"drover/internal/telemetry"
 	"drover/internal/tlsconf"
 )
@@ -34,8 +39,8 @@ func newProviderCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			err := runProvider(cmd.Context(), &flags)
-			if cmd.Context().Err() != nil && errors.Is(err, context.Canceled) {
-				return nil // asked to stop while still starting
+			if cmd.Context().Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(cmd.Context()))) {
+				return nil // asked to stop
 			}
 			return err
 		},
@@ -45,100 +50,133 @@ func newProviderCommand() *cobra.Command {
 	return cmd
 }
 
-func runProvider(ctx context.Context, f *providerFlags) error {
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: f.logLevel}))
+// daemon is the parts of `drover provider` that last from its start to its end, through any number of terms as leader.
+type daemon struct {
+	*providerFlags
+	log       *slog.Logger
+	offerings []provider.Offering
+	probes    *telemetry.Server
+	listener  net.Listener
+	server    *server.Server
+	// serve starts the gRPC server, the first time it is called.
+	serve func()
+	// backendFor returns the backend for a term.
+	backendFor func(term context.Context) provider.Backend
+	// term is the latest one in etcd.
+	term atomic.Pointer[etcd.Term]
+}
+
+func runProvider(ctx context.Context, f *providerFlags) (err error) {
+	d := &daemon{providerFlags: f, log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: f.logLevel}))}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50) // most of the heap is the fleet, which lasts, so a little headroom goes a long way
 	}
 	if err := f.resolve(); err != nil {
 		return err
 	}
-	offerings, err := f.catalog.Offerings()
-	if err != nil {
+	if d.offerings, err = f.catalog.Offerings(); err != nil {
 		return err
 	}
-	serving := server.Config{Label: f.label, Reflection: f.reflection, Log: log}
+	serving := server.Config{Label: f.label, Reflection: f.reflection, Log: d.log}
 	if f.tls.Cert != "" {
-		if serving.TLS, err = tlsconf.Server(f.tls, log, "h2"); err != nil {
+		if serving.TLS, err = tlsconf.Server(f.tls, d.log, "h2"); err != nil {
 			return err
 		}
 	}
 
-	listener, err := net.Listen("tcp", f.addr)
-	if err != nil {
+	if d.listener, err = net.Listen("tcp", f.addr); err != nil {
 		return fmt.Errorf("listen on %s: %w", f.addr, err)
 	}
-	defer listener.Close()
-	probes, err := telemetry.Start(f.metricsAddr, log)
-	if err != nil {
+	defer d.listener.Close()
+	if d.probes, err = telemetry.Start(f.metricsAddr, d.log); err != nil {
 		return err
 	}
-	defer probes.Close()
-	serving.Metrics = probes.Registry
+	defer d.probes.Close()
+	if err := d.openBackend(ctx); err != nil {
+		return err
+	}
 
-	backend, err := f.openBackend(ctx, offerings, log)
-	if err != nil {
-		return err
+	serving.Metrics = d.probes.Registry
+	d.server = server.New(serving)
+	defer d.server.Stop()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	d.serve = sync.OnceFunc(func() { go func() { fail(d.server.Serve(d.listener)) }() })
+	if isEtcd(f.state.place) {
+		return d.takeTurns(ctx)
 	}
-	state, sealer, err := f.openState(log)
+	state, sealer, err := d.openLocalState()
 	if err != nil {
 		return err
 	}
 	defer state.Close()
+	return d.lead(ctx, state, sealer)
+}
+
+// lead serves until ctx ends, and returns why it did.
+func (d *daemon) lead(ctx context.Context, state store.Store, sealer *store.Sealer) error {
 	p, err := provider.Start(ctx, provider.Config{
-		Label: f.label, Offerings: offerings, Timeouts: f.timeouts, ReconcileInterval: f.reconcileInterval,
-		Retention: f.retention, ReimageOnDrain: f.reimage,
-		Backend: backend, Store: state, Sealer: sealer, Log: log, Metrics: probes.Registry,
+		Label: d.label, Offerings: d.offerings, Timeouts: d.timeouts, ReconcileInterval: d.reconcileInterval,
+		Retention: d.retention, ReimageOnDrain: d.reimage,
+		Backend: d.backendFor(ctx), Store: state, Sealer: sealer, Log: d.log, Metrics: d.probes.Registry,
 	})
 	if err != nil {
 		return err
 	}
 	defer p.Stop()
+	d.server.SetProvider(p)
+	d.serve()
+	d.probes.SetReady(true)
+	d.log.Info("serving CapacityProvider", "addr", d.listener.Addr().String(), "provider", d.label, "proxmox_backend", d.backend,
+		"security", d.security(), "offerings", len(d.offerings), "zones", zonesOf(d.offerings), "metrics_addr", d.probes.Addr)
 
-	grpcServer := server.New(p, serving)
-	failed := make(chan error, 1)
-	go func() { failed <- grpcServer.Serve(listener) }()
-	probes.SetReady(true)
-	log.Info("serving CapacityProvider", "addr", listener.Addr().String(), "provider", f.label, "proxmox_backend", f.backend,
-		"security", f.security(), "offerings", len(offerings), "zones", zonesOf(offerings), "metrics_addr", probes.Addr)
-
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	probes.SetReady(false)
-	log.Info("shutting down")
-	grpcServer.Stop()
-	return err
+	<-ctx.Done()
+	d.probes.SetReady(false)
+	d.log.Info("shutting down", "cause", context.Cause(ctx))
+	d.server.SetProvider(nil)
+	return context.Cause(ctx)
 }
 
-func (f *providerFlags) openBackend(ctx context.Context, offerings []provider.Offering, log *slog.Logger) (provider.Backend, error) {
-	guest, err := f.guest()
+func (d *daemon) openBackend(ctx context.Context) error {
+	guest, err := d.guest()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if f.backend == backendFake {
-		log.Warn("using the fake backend: no machine is real")
-		return &fake.Backend{}, nil
+	switch d.backend {
+	case backendFake:
+		d.log.Warn("using the fake backend: no machine is real")
+		d.backendFor = func(context.Context) provider.Backend { return &fake.Backend{} }
+		return nil
+	case backendHosts:
+		backend, err := hosts.New(hosts.Config{File: d.hosts.file, Label: d.label, Guest: guest, Log: d.log, Permit: d.permit})
+		if err != nil {
+			return err
+		}
+		d.backendFor = func(term context.Context) provider.Backend {
+			backend.KeepNetworks(term)
+			backend.KeepWarm(term, d.offerings)
+			return backend
+		}
+		return backend.Check(ctx, d.offerings)
 	}
-	if f.backend == backendHosts {
-		return f.hosts.open(ctx, f.label, guest, offerings, log)
-	}
-	backend, err := f.proxmox.backend(f.label, guest, log)
+
+	d.proxmox.config.API.Permit = d.permit
+	backend, err := d.proxmox.backend(d.label, guest, d.log)
 	if err != nil {
-		return nil, err
+		return err
 	}
+	d.backendFor = func(context.Context) provider.Backend { return backend }
 	var placements []proxmox.Placement
-	for _, offering := range offerings {
+	for _, offering := range d.offerings {
 		placements = append(placements, proxmox.Placement{Type: offering.Type, Zone: offering.Zone})
 	}
 	err = backend.Check(ctx, placements)
 	// An outage is no reason to stay down: BigFleet still needs the list of machines.
 	if errors.Is(err, proxmox.ErrUnreachable) {
-		log.Warn("skipping the start-up check", "err", err)
-		return backend, nil
+		d.log.Warn("skipping the start-up check", "err", err)
+		return nil
 	}
-	return backend, err
+	return err
 }
 
 func zonesOf(offerings []provider.Offering) string {

@@ -29,7 +29,7 @@ type providerFlags struct {
 	backend           string
 	useFake           bool
 	nodes             string
-	state             string
+	state             stateFlags
 	reflection        bool
 	reconcileInterval time.Duration
 	retention         time.Duration
@@ -55,7 +55,9 @@ func (f *providerFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.label, "provider", "proxmox", "label that begins every machine id; give each provider its own")
 	flags.StringVar(&f.backend, "proxmox-backend", backendAuto, "proxmox, hosts, fake, or auto to choose by the other flags")
 	flags.BoolVar(&f.useFake, "use-fake-backend", false, "make no real VMs")
-	flags.StringVar(&f.state, "state", "", "state file (default: under /var/lib/drover for root, else ~/.local/state/drover; none with the fake backend)")
+	flags.StringVar(&f.state.place, "state", "", "state file, or etcd://HOST:PORT[,HOST:PORT]/PREFIX (default: a file under /var/lib/drover for root, else ~/.local/state/drover; none with the fake backend)")
+	flags.StringVar(&f.state.keyFile, "state-key-file", "", "file with the key that encrypts bootstrap blobs (default: the state file plus .key; required with etcd)")
+	f.state.etcd.register(flags)
 	flags.DurationVar(&f.reconcileInterval, "reconcile-interval", 2*time.Minute, "how often to compare the records with the VMs; 0 only at start-up")
 
 	flags.StringVar(&f.nodes, "nodes", "", "comma-separated Proxmox nodes that offerings may use as zones")
@@ -96,6 +98,7 @@ func (f *providerFlags) resolve() (err error) {
 		}
 	}
 	if f.backend == backendHosts {
+		f.catalog.ZonesFlag = "--hosts"
 		if f.catalog.Zones, err = f.hosts.load(f.catalog.Zones); err != nil {
 			return err
 		}

@@ -1,51 +1,128 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net/url"
+	"io"
 	"os"
-	"path/filepath"
 
+	"github.com/spf13/cobra"
+
+	"drover/api/operator"
+	"drover/internal/atomicfile"
+	"drover/internal/provider"
 	"drover/internal/store"
 )
 
-func (f *providerFlags) openState(log *slog.Logger) (store.Store, *store.Sealer, error) {
-	path := f.state
-	if path == "" {
-		if f.backend == backendFake {
-			return &store.Memory{}, store.NewSealer(), nil
-		}
-		dir, err := defaultStateDir()
-		if err != nil {
-			return nil, nil, fmt.Errorf("find a place for the state: %w; set --state", err)
-		}
-		path = filepath.Join(dir, url.PathEscape(f.label)+".db")
-		log.Info("keeping state in the default place", "state", path)
-	}
-	state, err := store.OpenBolt(path)
-	if err != nil {
-		return nil, nil, fmt.Errorf("open --state %s: %w", path, err)
-	}
-	sealer, err := store.OpenSealer(path + ".key")
-	if err != nil {
-		return nil, nil, errors.Join(err, state.Close())
-	}
-	return state, sealer, nil
+func newStateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "state", Short: "Back up, restore and move a provider's state"}
+	cmd.AddCommand(newBackupCommand(), newRestoreCommand(), newCopyCommand())
+	return cmd
 }
 
-// defaultStateDir honours systemd's StateDirectory, then the XDG base directories.
-func defaultStateDir() (string, error) {
-	if dirs := filepath.SplitList(os.Getenv("STATE_DIRECTORY")); len(dirs) > 0 {
-		return dirs[0], nil
+func newBackupCommand() *cobra.Command {
+	var target providerTarget
+	cmd := &cobra.Command{
+		Use:     "backup FILE",
+		Short:   "Save the state of a running provider",
+		Example: "  drover state backup provider.backup --addr provider1:9000",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			conn, err := target.dial()
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			pieces, err := operator.NewOperatorClient(conn).Backup(cmd.Context(), &operator.BackupRequest{})
+			var backup []byte
+			for err == nil {
+				var piece *operator.BackupPiece
+				piece, err = pieces.Recv()
+				backup = append(backup, piece.GetData()...)
+			}
+			if !errors.Is(err, io.EOF) {
+				return err
+			}
+			return atomicfile.Write(args[0], backup, 0o600)
+		},
 	}
-	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
-		return filepath.Join(dir, "drover"), nil
+	target.register(cmd.Flags())
+	return cmd
+}
+
+func newRestoreCommand() *cobra.Command {
+	var access etcdFlags
+	cmd := &cobra.Command{
+		Use:     "restore FILE STATE",
+		Short:   "Fill an empty state from a backup, or from the JSON state of BigFleet's provider",
+		Example: "  drover state restore provider.backup /var/lib/drover/proxmox.db\n  drover state restore state.json etcd://etcd1:2379/drover",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			content, err := os.ReadFile(args[0])
+			if err != nil {
+				return err
+			}
+			backup, err := provider.ReadBackup(content)
+			if err != nil {
+				return fmt.Errorf("read %s: %w", args[0], err)
+			}
+			return access.fill(cmd.Context(), args[1], backup)
+		},
 	}
-	if os.Geteuid() == 0 {
-		return "/var/lib/drover", nil
+	access.register(cmd.Flags())
+	return cmd
+}
+
+func newCopyCommand() *cobra.Command {
+	var access etcdFlags
+	cmd := &cobra.Command{
+		Use:     "copy FROM TO",
+		Short:   "Copy a stopped provider's state into an empty one, between files and etcd",
+		Example: "  drover state copy /var/lib/drover/proxmox.db etcd://etcd1:2379,etcd2:2379,etcd3:2379/drover",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if _, err := os.Stat(args[0]); err != nil && !isEtcd(args[0]) {
+				return err
+			}
+			from, err := access.openIdle(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			defer from.Close()
+			if err := provider.CheckState(from); err != nil {
+				return fmt.Errorf("read %s: %w", args[0], err)
+			}
+			return access.fill(cmd.Context(), args[1], from)
+		},
 	}
-	home, err := os.UserHomeDir()
-	return filepath.Join(home, ".local", "state", "drover"), err
+	access.register(cmd.Flags())
+	return cmd
+}
+
+func (f *etcdFlags) fill(ctx context.Context, place string, from store.Store) error {
+	to, err := f.openIdle(ctx, place)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(store.Copy(to, from), to.Close()); err != nil {
+		return fmt.Errorf("write %s: %w", place, err)
+	}
+	return nil
+}
+
+// openIdle takes a state that no provider is using, and keeps providers off it until it is closed.
+func (f *etcdFlags) openIdle(ctx context.Context, place string) (store.Store, error) {
+	if !isEtcd(place) {
+		state, err := store.OpenBolt(place)
+		if err != nil {
+			return nil, fmt.Errorf("open %s: %w", place, err)
+		}
+		return state, nil
+	}
+	cluster, err := f.cluster(place)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Lead(ctx, "", func(string) error { return fmt.Errorf("a provider is running on %s; stop them all first", place) })
 }

@@ -38,6 +38,7 @@ type VM struct {
 	// Ref is "<zone>/<backend's name for the VM>", as last seen. A VM may have moved to another zone since.
 	Ref string
 	// CreatedBy is the id of the operation that made the VM. With MachineID it is the ownership marker.
+	// It is empty for an imported machine, and then stands for any operation of BigFleet's own provider.
 	CreatedBy string
 }
 
@@ -111,8 +112,21 @@ type Inventory struct {
 // FoundVM is a VM that the provider has no record of.
 type FoundVM struct {
 	VM
-	// Free says that the VM is complete and provably serves no cluster: never configured, or drained since.
-	Free bool
-	// Cluster is the one it was last given to, if the VM says.
+	Standing Standing
+	// Cluster is the one it is assigned to, if the VM says.
 	Cluster string
 }
+
+// Standing is what a VM's marks say of its use.
+type Standing int
+
+const (
+	// Unmarked says nothing: BigFleet's own provider made the VM, or its marks cannot be read.
+	Unmarked Standing = iota
+	// Unfinished has not come to the end of CloneVM, and so was never configured.
+	Unfinished
+	// Free is complete, and was never configured or has been drained since.
+	Free
+	// Assigned has been given to a cluster.
+	Assigned
+)

@@ -62,7 +62,7 @@ func (p *Provider) createFromSpare(ctx context.Context, m *Machine) error {
 
 	op := p.operation(ctx, m)
 	op.VM = VM{MachineID: m.ID, Ref: s.Progress.Ref, CreatedBy: s.CreatedBy}
-	err = p.call(opCloneVM, func() error {
+	err = p.call(ctx, opCloneVM, func() error {
 		if err := p.cfg.Backend.Claim(ctx, op, s.ID); err != nil {
 			return err
 		}

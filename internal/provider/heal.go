@@ -93,7 +93,7 @@ func (p *Provider) heal(m *Machine) error {
 	}
 	// With no Ref and no clone begun, there is nothing to remove.
 	if op := p.operation(ctx, p.fleet.get(m.ID)); op.VM.Ref != "" || op.Progress.Ref != "" {
-		if err := p.call(opDeleteVM, func() error { return p.cfg.Backend.DeleteVM(ctx, op) }); err != nil {
+		if err := p.call(ctx, opDeleteVM, func() error { return p.cfg.Backend.DeleteVM(ctx, op) }); err != nil {
 			return fmt.Errorf("remove its VM: %w", err)
 		}
 	}
@@ -139,6 +139,7 @@ func (p *Provider) retire(id string) error {
 		return err
 	}
 	p.metrics.healed.Inc()
+	p.record(Event{Machine: id, What: "Retired", Began: time.Now(), Detail: "followed by " + next.ID})
 	p.cfg.Log.Info("slot healed", "machine", id, "successor", next.ID, "offered", next.State == Speculative, "failures_in_a_row", next.Strikes)
 	return nil
 }

@@ -98,7 +98,7 @@ func (m *Machine) cloning() bool {
 
 // mayServe says that the transition under way has to reckon with workloads on the machine.
 func (m *Machine) mayServe() bool {
-	return m.Last.Kind == Configure && m.Last.Progress.Boot != "" || m.Last.Kind == Drain && m.Last.Stage == ""
+	return m.Last.Kind == Configure && m.Last.Progress != Progress{} || m.Last.Kind == Drain && m.Last.Stage == ""
 }
 
 func (m *Machine) moving() bool { return m.Last.Kind != "" && m.State == paths[m.Last.Kind].via }

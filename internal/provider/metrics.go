@@ -33,18 +33,22 @@ func outcomeOf(err error) string {
 	return outcomeSuccess
 }
 
+// metrics are registered as one, so that they can go when the provider stops.
 type metrics struct {
+	*prometheus.Registry
 	calls, transitions, reconciles *prometheus.CounterVec
 	callTime, transitionTime       *prometheus.HistogramVec
 	vanished, healed               prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, p *Provider) *metrics {
+func newMetrics(p *Provider) *metrics {
+	registry := prometheus.NewRegistry()
 	auto := promauto.With(prometheus.WrapRegistererWithPrefix(MetricPrefix, registry))
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m := &metrics{
+		Registry:    registry,
 		calls:       counter("api_calls_total", "Backend operations.", "op", "outcome"),
 		transitions: counter("transitions_total", "Finished transitions.", "kind", "outcome"),
 		reconciles:  counter("reconcile_total", "Comparisons of the records with the backend.", "outcome"),

@@ -20,21 +20,21 @@ func (p *Provider) perform(ctx context.Context, m *Machine) (err error) {
 		if err := wait.Sleep(ctx, reportHold); err != nil {
 			return err
 		}
-		return fmt.Errorf("VM %s vanished: it was removed by something other than this provider", m.Ref)
+		return fmt.Errorf("VM %s vanished: it is gone, or no longer bears this machine's marker", m.Ref)
 	case m.Last.Spare != "":
 		return p.createFromSpare(ctx, m)
 	case m.cloning():
-		return p.call(opCloneVM, func() error { return backend.CloneVM(ctx, op) })
+		return p.call(ctx, opCloneVM, func() error { return backend.CloneVM(ctx, op) })
 	case m.Last.Kind == Delete:
-		return p.call(opDeleteVM, func() error { return backend.DeleteVM(ctx, op) })
+		return p.call(ctx, opDeleteVM, func() error { return backend.DeleteVM(ctx, op) })
 	case m.Last.Stage == removingOldVM:
-		if err := p.call(opDeleteVM, func() error { return backend.DeleteVM(ctx, op) }); err != nil {
+		if err := p.call(ctx, opDeleteVM, func() error { return backend.DeleteVM(ctx, op) }); err != nil {
 			return fmt.Errorf("re-image: %w", err)
 		}
 		return p.advance(ctx, m.ID, cloningNewVM)
 	}
 
-	if err := p.call(opEnsureRunning, func() error { return backend.EnsureRunning(ctx, op) }); err != nil {
+	if err := p.call(ctx, opEnsureRunning, func() error { return backend.EnsureRunning(ctx, op) }); err != nil {
 		return err
 	}
 	if m.Last.Kind == Configure {
@@ -42,9 +42,9 @@ func (p *Provider) perform(ctx context.Context, m *Machine) (err error) {
 		if op.Blob, err = p.unsealBlob(m); err != nil && !op.Progress.HookDone {
 			return err
 		}
-		return p.call(opConfigure, func() error { return backend.Configure(ctx, op) })
+		return p.call(ctx, opConfigure, func() error { return backend.Configure(ctx, op) })
 	}
-	if err := p.call(opDrain, func() error { return backend.Drain(ctx, op) }); err != nil || !p.cfg.ReimageOnDrain {
+	if err := p.call(ctx, opDrain, func() error { return backend.Drain(ctx, op) }); err != nil || !p.cfg.ReimageOnDrain {
 		return err
 	}
 	return p.advance(ctx, m.ID, removingOldVM)
@@ -78,11 +78,18 @@ func (p *Provider) operation(ctx context.Context, m *Machine) *Operation {
 	}
 }
 
+// stepsKey finds, in a transition's context, the steps that it has taken.
+type stepsKey struct{}
+
 // call counts and times one backend call.
-func (p *Provider) call(name string, backendCall func() error) error {
+func (p *Provider) call(ctx context.Context, name string, backendCall func() error) error {
 	began := time.Now()
 	err := p.guard(name, backendCall)
-	p.metrics.observeCall(name, err, time.Since(began))
+	took := time.Since(began)
+	p.metrics.observeCall(name, err, took)
+	if steps, ok := ctx.Value(stepsKey{}).(*[]Step); ok {
+		*steps = append(*steps, Step{name, took, err != nil})
+	}
 	return err
 }
 

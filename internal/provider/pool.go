@@ -75,8 +75,7 @@ func (p *Provider) refill() (changed <-chan struct{}) {
 			continue
 		}
 		for range room(offering) - doomed[offering] {
-			id := newOperationID()
-			changes = append(changes, &spare{ID: p.idPrefix(&offering.Profile) + spareMark + id[len(id)-8:], CreatedBy: id, Profile: &offering.Profile})
+			changes = append(changes, &spare{ID: p.idPrefix(&offering.Profile) + spareMark + randomWord(8), CreatedBy: p.newOperationID(), Profile: &offering.Profile})
 		}
 	}
 	for _, s := range changes {
@@ -121,9 +120,9 @@ func (p *Provider) readySpares() (vms []VM) {
 	return vms
 }
 
-// reconcileSpares gives up the spares that have gone, and destroys those that were left without a record:
-// a VM with a spare's id has never been given to anyone.
-func (p *Provider) reconcileSpares(ctx context.Context, inventory Inventory, running bool) error {
+// reconcileSpares gives up the spares that have gone, and has debris destroyed as a doomed spare is.
+// A spare without a record is debris too, if it was made under this state or one that has been lost.
+func (p *Provider) reconcileSpares(ctx context.Context, inventory Inventory, since uint64, running bool) error {
 	for _, vm := range inventory.Gone {
 		if !isSpareID(vm.MachineID) {
 			continue
@@ -136,7 +135,8 @@ func (p *Provider) reconcileSpares(ctx context.Context, inventory Inventory, run
 	defer p.spares.Unlock()
 	for _, vm := range inventory.Unknown {
 		offering := p.offeringOf(vm.MachineID)
-		if !isSpareID(vm.MachineID) || p.spares.byID[vm.MachineID] != nil || offering == nil {
+		orphan := isSpareID(vm.MachineID) && (p.issued(vm.CreatedBy) || !running && p.rebuilding)
+		if !orphan && !p.isDebris(vm, since) || p.spares.byID[vm.MachineID] != nil || offering == nil {
 			continue
 		}
 		s := &spare{ID: vm.MachineID, CreatedBy: vm.CreatedBy, Profile: &offering.Profile, Progress: Progress{Ref: vm.Ref}, Ready: true, Doomed: true}

@@ -60,6 +60,11 @@ type Provider struct {
 	offerings map[string]*Offering // by id prefix
 	fleet     *fleet
 	metrics   *metrics
+	history   history
+
+	identity string
+	// rebuilding says that there were no records at the start, and restored that they come from a backup.
+	rebuilding, restored bool
 
 	// locks, chosen by a hash, order the changes to a slot. One is held across a save, never across a backend call.
 	locks    [4096]sync.Mutex
@@ -88,37 +93,52 @@ func Start(ctx context.Context, cfg Config) (*Provider, error) {
 		return nil, fmt.Errorf("load the state: %w", err)
 	}
 	p.showStored(stored)
-	p.metrics = newMetrics(cfg.Metrics, p)
+	p.rebuilding = len(stored) == 0
+	p.metrics = newMetrics(p)
+	cfg.Metrics.MustRegister(p.metrics)
 	p.running, p.stop = context.WithCancel(context.Background())
 
-	// With no records, only the backend can tell which slots already have a VM, so there is no serving without it.
-	retry := wait.Backoff{Min: time.Second, Max: 30 * time.Second}
-	for !p.reconcile(ctx, false) && len(stored) == 0 {
-		if err := retry.Sleep(ctx); err != nil {
-			p.Stop()
-			return nil, err
-		}
+	compared, err := p.firstReconcile(ctx)
+	if err == nil {
+		err = p.offerFreeSlots()
 	}
-	if err := p.offerFreeSlots(); err != nil {
+	if err != nil {
 		p.Stop()
-		return nil, fmt.Errorf("load the state: %w", err)
+		return nil, err
 	}
 	p.resume()
 	p.keepPools()
-	if cfg.ReconcileInterval > 0 {
-		p.workers.Go(func() {
-			for wait.Sleep(p.running, cfg.ReconcileInterval) == nil {
-				p.reconcile(p.running, true)
-			}
-		})
-	}
+	p.workers.Go(p.keepHistory)
+	p.workers.Go(func() {
+		if !compared {
+			p.reconcile(p.running, reconcileTimeout, true)
+		}
+		for cfg.ReconcileInterval > 0 && wait.Sleep(p.running, cfg.ReconcileInterval) == nil {
+			p.reconcile(p.running, reconcileTimeout, true)
+		}
+	})
 	return p, nil
 }
 
-// Stop interrupts the work and waits for it to pause. The next Start resumes it. No Begin may be in progress.
+// firstReconcile insists if there are no records, or only old ones: the backend alone then knows which slots have a VM.
+func (p *Provider) firstReconcile(ctx context.Context) (compared bool, err error) {
+	if !p.rebuilding && !p.restored {
+		return p.reconcile(ctx, firstReconcileTimeout, false), nil
+	}
+	for retry := (wait.Backoff{Min: time.Second, Max: 30 * time.Second}); !p.reconcile(ctx, reconcileTimeout, false); {
+		if err := retry.Sleep(ctx); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// Stop interrupts the work and waits for it to pause. The next Start resumes it. No other call may be in progress.
 func (p *Provider) Stop() {
 	p.stop()
 	p.workers.Wait()
+	p.saveHistory()
+	p.cfg.Metrics.Unregister(p.metrics)
 }
 
 func (p *Provider) lock(id string) (unlock func()) {

@@ -3,18 +3,27 @@ package provider
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"drover/internal/store"
 )
 
-const reconcileTimeout = 2 * time.Minute
+const (
+	reconcileTimeout = 2 * time.Minute
+	// A provider that has its records does not let a slow backend hold up its start, which may be a failover.
+	firstReconcileTimeout = 2 * time.Second
+)
 
 // reconcile brings the records into line with the VMs that exist, and says whether it could.
 // The work that this calls for is started only if the provider is running; otherwise Start sees to it.
-func (p *Provider) reconcile(ctx context.Context, running bool) bool {
-	err := p.compare(ctx, running)
+func (p *Provider) reconcile(ctx context.Context, timeout time.Duration, running bool) bool {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := p.compare(limited, running)
+	if err == nil && p.restored {
+		err = p.audit(limited)
+		p.restored = err != nil
+	}
 	if err != nil && ctx.Err() != nil {
 		return false
 	}
@@ -25,9 +34,15 @@ func (p *Provider) reconcile(ctx context.Context, running bool) bool {
 	return err == nil
 }
 
+func (p *Provider) describe(ctx context.Context, known []VM) (inventory Inventory, err error) {
+	err = p.call(ctx, opDescribeManaged, func() (err error) {
+		inventory, err = p.cfg.Backend.DescribeManaged(ctx, known)
+		return err
+	})
+	return inventory, err
+}
+
 func (p *Provider) compare(ctx context.Context, running bool) error {
-	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
-	defer cancel()
 	since := p.fleet.latest()
 	machines, _ := p.List(Filter{})
 	known := p.readySpares()
@@ -36,17 +51,13 @@ func (p *Provider) compare(ctx context.Context, running bool) error {
 			known = append(known, vm)
 		}
 	}
-	var inventory Inventory
-	err := p.call(opDescribeManaged, func() (err error) {
-		inventory, err = p.cfg.Backend.DescribeManaged(ctx, known)
-		return err
-	})
+	inventory, err := p.describe(ctx, known)
 	if err != nil {
 		return err
 	}
 
 	// What the backend saw is believed only of machines that have been at rest all the while.
-	failures := []error{p.reconcileSpares(ctx, inventory, running)}
+	failures := []error{p.reconcileSpares(ctx, inventory, since, running)}
 	amend := func(id string, change func(*Machine) (changed bool), others ...store.Change) {
 		defer p.lock(id)()
 		m := p.copyOf(id)
@@ -64,6 +75,7 @@ func (p *Provider) compare(ctx context.Context, running bool) error {
 	for _, vm := range inventory.Moved {
 		amend(vm.MachineID, func(m *Machine) bool {
 			p.cfg.Log.Info("VM moved", "machine", m.ID, "from", m.Ref, "to", vm.Ref)
+			p.record(Event{Machine: m.ID, What: "Moved", Began: time.Now(), Detail: m.Ref + " to " + vm.Ref})
 			m.Ref = vm.Ref
 			return true
 		})
@@ -72,7 +84,9 @@ func (p *Provider) compare(ctx context.Context, running bool) error {
 		amend(vm.MachineID, p.mourn)
 	}
 	for _, vm := range inventory.Unknown {
-		amend(vm.MachineID, func(m *Machine) bool { return p.adopt(m, vm) }, generationOf(vm.MachineID))
+		if !p.isDebris(vm, since) {
+			amend(vm.MachineID, func(m *Machine) bool { return p.adopt(m, vm) }, generationOf(vm.MachineID))
+		}
 	}
 	return errors.Join(failures...)
 }
@@ -102,28 +116,6 @@ func (p *Provider) mourn(m *Machine) bool {
 		kind = Drain
 	}
 	m.State = paths[kind].via
-	m.Last = Transition{Kind: kind, ID: newOperationID(), Stage: reportingLoss, Started: now, Deadline: now.Add(reportHold + resumeAllowance)}
-	return true
-}
-
-// adopt gives a VM that bears our marker its slot back, so that the slot is never filled twice.
-func (p *Provider) adopt(m *Machine, vm FoundVM) bool {
-	if m.occupied() && m.CreatedBy == vm.CreatedBy {
-		return false // left by this machine's failed Create
-	}
-	offering := p.offeringOf(m.ID)
-	slot, generation := splitID(m.ID)
-	if current, err := p.loadGeneration(slot); err != nil || generation < current || m.occupied() || offering == nil {
-		p.cfg.Log.Warn("leaving a VM alone: it bears this provider's marker, but its machine has another, is retired or is not on offer",
-			"machine", m.ID, "ref", vm.Ref)
-		return false
-	}
-	m.State, m.Profile, m.Ref, m.CreatedBy = Idle, &offering.Profile, vm.Ref, vm.CreatedBy
-	m.Last = Transition{Kind: Create, ID: newOperationID()}
-	if !vm.Free {
-		m.Cluster = vm.Cluster
-		m.fail(fmt.Sprintf("VM %s was found with no record of it, and may be incomplete or serving a cluster", vm.Ref), false)
-	}
-	p.cfg.Log.Info("adopted VM", "machine", m.ID, "ref", vm.Ref, "state", m.State)
+	m.Last = Transition{Kind: kind, ID: p.newOperationID(), Stage: reportingLoss, Started: now, Deadline: now.Add(reportHold + resumeAllowance)}
 	return true
 }

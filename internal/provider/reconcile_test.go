@@ -101,8 +101,59 @@ func TestLostStateIsRebuiltBeforeServing(t *testing.T) {
 			return nil
 		}))
 		w.restart()
-		require.Equal(t, map[string]State{slot0: Idle, slot1: Failed, slot2: Speculative}, w.states())
+		require.Equal(t, map[string]State{slot0: Idle, slot1: Configured, slot2: Speculative}, w.states())
+		require.Equal(t, "blue", w.do(slot1).Cluster)
 		w.do(slot0, Delete)
 		require.Equal(t, []string{slot1}, w.backend.ids())
+	})
+}
+
+func TestLateCloneOfOursIsDestroyedAndAnotherProvidersIsNot(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		late := w.do(slot0, Create).vm()
+		w.do(slot0, Delete)
+		w.backend.edit(func() {
+			w.backend.vms[slot0] = FoundVM{VM: late, Standing: Unfinished}
+			const theirs = "lab/OnDemand/small/z/spare.x"
+			w.backend.vms[theirs] = FoundVM{VM: VM{MachineID: theirs, Ref: "z/1", CreatedBy: "op-theirs"}, Standing: Free}
+		})
+		w.pass(2 * time.Minute)
+		require.Equal(t, []string{"lab/OnDemand/small/z/spare.x"}, w.backend.ids())
+		require.Equal(t, Speculative, w.do(slot0).State)
+	})
+}
+
+func TestHistoryFollowsASlotAndIsBounded(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.backend.stage(during(opConfigure, refuse))
+		w.do(slot0, Create, Configure)
+		w.pass(DefaultRetention)
+		w.restart()
+		events := w.History(slot0 + "-1")
+		require.Len(t, events, 3)
+		require.Equal(t, []Step{{Name: opEnsureRunning}, {Name: opConfigure, Failed: true}}, events[1].Steps)
+		require.Equal(t, []string{"refused", "Retired"}, []string{events[1].Error, events[2].What})
+
+		for range maxEvents + eventsInPage {
+			w.record(Event{Machine: slot1})
+		}
+		w.restart()
+		require.Empty(t, w.History(slot0))
+		require.InDelta(t, maxEvents, len(w.History(slot1)), eventsInPage)
+	})
+}
+
+func FuzzImport(f *testing.F) {
+	f.Add([]byte(`{"machines": [{"ID": "a/OnDemand/t/z/000", "State": "Draining", "InstanceType": "t", "Zone": "z", "Allocatable": {"cpu": "1", "memory": "1Gi"}}],
+		"fences": [{"shard_id": "s", "machine_id": "x"}], "ops": [{"machine_id": "a/OnDemand/t/z/000", "kind": "drain", "operation_id": "op-1"}]}`))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		imported, err := Import(content)
+		if err != nil {
+			return
+		}
+		label, err := imported.Get(labelKey)
+		require.NoError(t, err)
+		_, err = (&Provider{cfg: Config{Store: imported, Label: string(label)}}).load()
+		require.NoError(t, err, "what is imported can be loaded")
 	})
 }

@@ -134,7 +134,7 @@ func (p *Provider) enter(m *Machine, req Request) {
 		limit += p.cfg.Timeouts.Delete + p.cfg.Timeouts.Create
 	}
 	m.State = paths[req.Kind].via
-	m.Last = Transition{Kind: req.Kind, ID: newOperationID(), Started: now, Deadline: now.Add(limit), Grace: req.Grace}
+	m.Last = Transition{Kind: req.Kind, ID: p.newOperationID(), Started: now, Deadline: now.Add(limit), Grace: req.Grace}
 	switch req.Kind {
 	case Create:
 		m.CreatedBy = m.Last.ID
@@ -143,8 +143,12 @@ func (p *Provider) enter(m *Machine, req Request) {
 	}
 }
 
-// newOperationID is random, so that it stays unique even if the state is lost or restored.
-func newOperationID() string { return "op-" + strings.ToLower(rand.Text()) }
+// newOperationID begins with the state's identity. The rest is random, so that it stays unique if the state is restored.
+func newOperationID(identity string) string { return "op-" + identity + randomWord(20) }
+
+func (p *Provider) newOperationID() string { return newOperationID(p.identity) }
+
+func randomWord(length int) string { return strings.ToLower(rand.Text()[:length]) }
 
 func checkMachineID(id string) error {
 	switch {

@@ -147,7 +147,7 @@ func (p *Provider) spareOperation(ctx context.Context, s *spare) *Operation {
 func (p *Provider) warm(s *spare) error {
 	ctx, cancel := context.WithTimeout(p.running, p.cfg.Timeouts.Create)
 	defer cancel()
-	return p.call(opCloneVM, func() error { return p.cfg.Backend.CloneVM(ctx, p.spareOperation(ctx, s)) })
+	return p.call(ctx, opCloneVM, func() error { return p.cfg.Backend.CloneVM(ctx, p.spareOperation(ctx, s)) })
 }
 
 func (p *Provider) destroySpare(s *spare) error {
@@ -163,7 +163,7 @@ func (p *Provider) destroySpare(s *spare) error {
 		if id == "" || s.Progress.Ref == "" {
 			continue
 		}
-		if err := p.call(opDeleteVM, func() error { return p.cfg.Backend.DeleteVM(ctx, op) }); err != nil {
+		if err := p.call(ctx, opDeleteVM, func() error { return p.cfg.Backend.DeleteVM(ctx, op) }); err != nil {
 			return err
 		}
 	}

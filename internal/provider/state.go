@@ -19,6 +19,9 @@ const (
 	formatVersion = 1
 
 	labelKey      = "label"    // the provider's label, as text
+	identityKey   = "identity" // a random word that tells this state's operation ids from another's
+	restoredKey   = "restored" // present from a restore until the audit
+	historyPrefix = "history/" // + a page number: Events
 	machinePrefix = "machine/" // + id: a storedMachine
 	profilePrefix = "profile/" // + a hash of the value: a Profile
 	blobPrefix    = "blob/"    // + id: the sealed bootstrap blob of a machine that is configuring
@@ -83,12 +86,27 @@ func (p *Provider) load() (machines []*Machine, err error) {
 		return nil
 	})
 	if err == nil {
-		err = p.loadSpares()
+		err = errors.Join(p.loadSpares(), p.loadHistory(), p.loadOrigin())
 	}
 	if err == nil {
 		err = p.claimLabel(occupied || len(p.spares.byID) > 0)
 	}
 	return machines, err
+}
+
+// loadOrigin learns where the state comes from, and gives a new one its identity.
+func (p *Provider) loadOrigin() error {
+	restored, err := p.cfg.Store.Get(restoredKey)
+	if err != nil {
+		return err
+	}
+	identity, err := p.cfg.Store.Get(identityKey)
+	if err == nil && identity == nil {
+		identity = []byte(randomWord(6))
+		err = p.cfg.Store.Commit(store.Change{Key: identityKey, Value: identity})
+	}
+	p.identity, p.restored = string(identity), restored != nil
+	return err
 }
 
 // loadProfiles returns the stored profiles, and stores those of today's offerings.

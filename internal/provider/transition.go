@@ -41,7 +41,8 @@ func (p *Provider) launch(m *Machine, deadline time.Time) {
 	p.workers.Go(func() {
 		ctx, cancel := context.WithDeadline(p.running, deadline)
 		defer cancel()
-		err := p.perform(ctx, m)
+		var steps []Step
+		err := p.perform(context.WithValue(ctx, stepsKey{}, &steps), m)
 		outcome := outcomeOf(err)
 		switch {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -52,7 +53,7 @@ func (p *Provider) launch(m *Machine, deadline time.Time) {
 		if !p.settle(m, err) {
 			return
 		}
-		p.report(m, outcome, err)
+		p.report(m, steps, outcome, err)
 		if err != nil {
 			p.tend(m.ID)
 		}
@@ -107,12 +108,16 @@ func (p *Provider) arrive(m *Machine, failure error) {
 	m.Last = Transition{Kind: m.Last.Kind, ID: m.Last.ID}
 }
 
-// fail keeps the reason short and valid UTF-8: one bad string would make every List unencodable.
-func (m *Machine) fail(reason string, vacant bool) {
+// shorten also makes a reason valid UTF-8: one bad string would make every List unencodable.
+func shorten(reason string) string {
 	if len(reason) > maxLastErrorBytes {
 		reason = reason[:maxLastErrorBytes/2] + " ... " + reason[len(reason)-maxLastErrorBytes/2:]
 	}
-	m.State, m.LastError = Failed, strings.ToValidUTF8(reason, "?")
+	return strings.ToValidUTF8(reason, "?")
+}
+
+func (m *Machine) fail(reason string, vacant bool) {
+	m.State, m.LastError = Failed, shorten(reason)
 	m.Failure = Failure{At: time.Now(), Vacant: vacant}
 }
 
@@ -131,13 +136,16 @@ func (p *Provider) insist(ctx context.Context, save func() error) error {
 	}
 }
 
-func (p *Provider) report(m *Machine, outcome string, failure error) {
+func (p *Provider) report(m *Machine, steps []Step, outcome string, failure error) {
 	took := time.Since(m.Last.Started)
 	p.metrics.observeTransition(m.Last.Kind, outcome, took)
+	event := Event{Machine: m.ID, What: string(m.Last.Kind), Operation: m.Last.ID, Began: m.Last.Started, Took: took, Steps: steps}
 	log := p.cfg.Log.Info
 	fields := []any{"kind", m.Last.Kind, "machine", m.ID, "operation", m.Last.ID, "outcome", outcome, "dur_ms", took.Milliseconds()}
 	if failure != nil {
 		log, fields = p.cfg.Log.Warn, append(fields, "err", failure)
+		event.Error = shorten(failure.Error())
 	}
+	p.record(event)
 	log("transition finished", fields...)
 }

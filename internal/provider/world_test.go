@@ -154,8 +154,12 @@ func (b *stagedBackend) step(ctx context.Context, name string, op *Operation, ef
 	return nil
 }
 
-func (b *stagedBackend) setFree(op *Operation, free bool) func() {
-	return func() { b.vms[op.VM.MachineID] = FoundVM{VM: op.VM, Free: free, Cluster: op.Cluster} }
+func (b *stagedBackend) mark(op *Operation, standing Standing) func() {
+	vm := FoundVM{VM: op.VM, Standing: standing}
+	if standing == Assigned {
+		vm.Cluster = op.Cluster
+	}
+	return func() { b.vms[op.VM.MachineID] = vm }
 }
 
 func (b *stagedBackend) CloneVM(ctx context.Context, op *Operation) error {
@@ -163,13 +167,13 @@ func (b *stagedBackend) CloneVM(ctx context.Context, op *Operation) error {
 	if err := op.Save(Progress{Ref: op.VM.Ref}); err != nil {
 		return err
 	}
-	b.edit(b.setFree(op, false))
-	return b.step(ctx, opCloneVM, op, b.setFree(op, true))
+	b.edit(b.mark(op, Unfinished))
+	return b.step(ctx, opCloneVM, op, b.mark(op, Free))
 }
 
 func (b *stagedBackend) DeleteVM(ctx context.Context, op *Operation) error {
 	return b.step(ctx, opDeleteVM, op, func() {
-		if b.vms[op.VM.MachineID].CreatedBy == op.VM.CreatedBy {
+		if b.vms[op.VM.MachineID].CreatedBy == op.VM.CreatedBy || op.VM.CreatedBy == "" {
 			delete(b.vms, op.VM.MachineID)
 		}
 	})
@@ -180,7 +184,7 @@ func (b *stagedBackend) Claim(ctx context.Context, op *Operation, spareID string
 	b.edit(func() {
 		if _, exists := b.vms[spareID]; exists {
 			delete(b.vms, spareID)
-			b.setFree(op, true)()
+			b.mark(op, Free)()
 		}
 	})
 	return b.step(ctx, "Claim", op, func() {})
@@ -191,11 +195,11 @@ func (b *stagedBackend) EnsureRunning(ctx context.Context, op *Operation) error 
 }
 
 func (b *stagedBackend) Configure(ctx context.Context, op *Operation) error {
-	return b.step(ctx, opConfigure, op, b.setFree(op, false))
+	return b.step(ctx, opConfigure, op, b.mark(op, Assigned))
 }
 
 func (b *stagedBackend) Drain(ctx context.Context, op *Operation) error {
-	return b.step(ctx, opDrain, op, b.setFree(op, true))
+	return b.step(ctx, opDrain, op, b.mark(op, Free))
 }
 
 func (b *stagedBackend) Vacant(ctx context.Context, op *Operation) (vacant bool, err error) {

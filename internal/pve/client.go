@@ -43,6 +43,8 @@ type Config struct {
 	Fingerprints []string
 	// Transport, if set, replaces the network and TLS. It lets a simulated cluster run on a simulated clock.
 	Transport http.RoundTripper
+	// Permit, if set, is asked before each write is sent, and an error stops it.
+	Permit func(context.Context) error
 }
 
 // Client calls one cluster, through whichever of its URLs last worked.
@@ -50,6 +52,7 @@ type Client struct {
 	urls      []string
 	preferred atomic.Int32
 	token     *token
+	permit    func(context.Context) error
 	http      *http.Client
 }
 
@@ -76,7 +79,7 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{urls: urls, token: token, http: &http.Client{
+	return &Client{urls: urls, token: token, permit: config.Permit, http: &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
@@ -116,7 +119,7 @@ func baseURL(raw string) (string, error) {
 func (c *Client) Endpoints() []*Client {
 	clients := make([]*Client, len(c.urls))
 	for i, u := range c.urls {
-		clients[i] = &Client{urls: []string{u}, token: c.token, http: c.http}
+		clients[i] = &Client{urls: []string{u}, token: c.token, permit: c.permit, http: c.http}
 	}
 	return clients
 }
@@ -178,6 +181,11 @@ func (c *Client) failOver(ctx context.Context, req request) ([]byte, error) {
 }
 
 func (c *Client) send(ctx context.Context, base string, req request) ([]byte, error) {
+	if req.method != http.MethodGet && c.permit != nil {
+		if err := c.permit(ctx); err != nil {
+			return nil, &ConnError{Call: req.String(), Err: err}
+		}
+	}
 	var payload bytes.Buffer
 	if req.body != nil {
 		encoder := json.NewEncoder(&payload)

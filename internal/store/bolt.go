@@ -18,8 +18,8 @@ var bucket = []byte("drover")
 
 // Bolt is a Store in one file, locked against other processes.
 type Bolt struct {
-	db      *bbolt.DB
-	commits grouper
+	db *bbolt.DB
+	Grouper
 }
 
 // OpenBolt opens the file, creating it and its directory if need be.
@@ -50,7 +50,7 @@ func OpenBolt(path string) (*Bolt, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	b := &Bolt{db: db}
-	b.commits.write = b.write
+	b.Write = b.write
 	return b, nil
 }
 
@@ -73,8 +73,6 @@ func (b *Bolt) Scan(prefix string, visit func(key string, value []byte) error) e
 		return nil
 	})
 }
-
-func (b *Bolt) Commit(changes ...Change) error { return b.commits.commit(changes) }
 
 func (b *Bolt) write(changes []Change) error {
 	return b.db.Update(func(tx *bbolt.Tx) (err error) {

@@ -5,9 +5,16 @@ import (
 	"sync"
 )
 
-// grouper lets concurrent commits share one write, so that a burst costs a few syncs and a lone commit never waits.
-type grouper struct {
-	write func([]Change) error
+// A group fits the default limits of an etcd transaction. A larger commit goes alone.
+const (
+	maxGroupChanges = 120
+	maxGroupBytes   = 1 << 20
+)
+
+// Grouper lets concurrent commits share one write, so that a burst costs a few syncs and a lone commit never waits.
+type Grouper struct {
+	// Write is never called twice at once.
+	Write func([]Change) error
 
 	writing sync.Mutex // held by the leader of the group being written
 	mu      sync.Mutex
@@ -16,19 +23,29 @@ type grouper struct {
 
 type group struct {
 	changes []Change
+	bytes   int
 	done    chan struct{}
 	err     error
 }
 
-// commit joins the group that is forming. Its first member leads: it waits for the previous write, then writes for all.
-func (g *grouper) commit(changes []Change) error {
-	g.mu.Lock()
-	leads := g.forming == nil
-	if leads {
-		g.forming = &group{done: make(chan struct{})}
+func sizeOf(changes []Change) (bytes int) {
+	for _, change := range changes {
+		bytes += len(change.Key) + len(change.Value)
 	}
+	return bytes
+}
+
+// Commit joins the group that is forming. Its first member leads: it waits for the previous write, then writes for all.
+func (g *Grouper) Commit(changes ...Change) error {
+	bytes := sizeOf(changes)
+	g.mu.Lock()
 	mine := g.forming
-	mine.changes = append(mine.changes, changes...)
+	leads := mine == nil || len(mine.changes)+len(changes) > maxGroupChanges || mine.bytes+bytes > maxGroupBytes
+	if leads {
+		mine = &group{done: make(chan struct{})}
+		g.forming = mine
+	}
+	mine.changes, mine.bytes = append(mine.changes, changes...), mine.bytes+bytes
 	g.mu.Unlock()
 
 	if !leads {
@@ -39,9 +56,11 @@ func (g *grouper) commit(changes []Change) error {
 	defer g.writing.Unlock()
 	runtime.Gosched() // lets those who are about to commit join
 	g.mu.Lock()
-	g.forming = nil
+	if g.forming == mine {
+		g.forming = nil
+	}
 	g.mu.Unlock()
-	mine.err = g.write(mine.changes)
+	mine.err = g.Write(mine.changes)
 	close(mine.done)
 	return mine.err
 }

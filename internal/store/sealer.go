@@ -1,40 +1,54 @@
 package store
 
 import (
-	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 
 	"drover/internal/atomicfile"
+	"drover/internal/userfile"
 )
 
 const keyBytes = 32
 
 // Sealer encrypts secrets on their way into a store, whose freed pages keep old bytes.
-type Sealer struct{ aead cipher.AEAD }
+type Sealer struct {
+	aead        cipher.AEAD
+	fingerprint string
+}
 
 // NewSealer has a random key that ends with the process.
 func NewSealer() *Sealer { return sealerOf(randomKey()) }
 
+// PublicSealer has a key that everyone knows, for processes that share a store and have nothing to hide.
+func PublicSealer() *Sealer { return sealerOf([keyBytes]byte{}) }
+
 // OpenSealer reads its key from a file of 64 hexadecimal digits, which it writes first if there is none.
 func OpenSealer(path string) (*Sealer, error) {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		text = fmt.Appendf(nil, "%x\n", randomKey())
-		err = atomicfile.Write(path, text, 0o600)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := atomicfile.Write(path, fmt.Appendf(nil, "%x\n", randomKey()), 0o600); err != nil {
+			return nil, fmt.Errorf("encryption key: %w", err)
+		}
 	}
+	return ReadSealer(path)
+}
+
+// ReadSealer is OpenSealer for a key that others share, and that must therefore exist.
+func ReadSealer(path string) (*Sealer, error) {
+	text, err := userfile.ReadText(path)
 	if err != nil {
 		return nil, fmt.Errorf("encryption key: %w", err)
 	}
-	key, err := hex.DecodeString(string(bytes.TrimSpace(text)))
+	key, err := hex.DecodeString(strings.TrimSpace(text))
 	if err != nil || len(key) != keyBytes {
-		return nil, fmt.Errorf("encryption key %s: want %d hexadecimal digits", path, 2*keyBytes)
+		return nil, fmt.Errorf("encryption key %s: want %d hexadecimal digits, as `openssl rand -hex 32` prints", path, 2*keyBytes)
 	}
 	return sealerOf([keyBytes]byte(key)), nil
 }
@@ -48,8 +62,12 @@ func sealerOf(key [keyBytes]byte) *Sealer {
 	// Neither fails with a key of this size.
 	block, _ := aes.NewCipher(key[:])
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
-	return &Sealer{aead}
+	sum := sha256.Sum256(key[:])
+	return &Sealer{aead, hex.EncodeToString(sum[:8])}
 }
+
+// Fingerprint tells keys apart without revealing them.
+func (s *Sealer) Fingerprint() string { return s.fingerprint }
 
 // Seal encrypts a secret and binds it to its purpose, so that it cannot be passed off as another.
 func (s *Sealer) Seal(secret []byte, purpose string) []byte {

@@ -2,6 +2,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,7 +12,7 @@ import (
 type Store interface {
 	// Get returns nil for a key that is not there.
 	Get(key string) ([]byte, error)
-	// Scan visits the keys with a prefix in order. A value is valid only during its visit.
+	// Scan visits the keys with a prefix in order, as they are at one moment. A value is valid only during its visit.
 	Scan(prefix string, visit func(key string, value []byte) error) error
 	// Commit applies all of the changes or none. When it returns nil they are durable.
 	Commit(changes ...Change) error
@@ -26,8 +27,23 @@ type Change struct {
 
 const formatKey = "format"
 
+// CheckFormat is ClaimFormat for a store that must not be new.
+func CheckFormat(s Store, owner string, version int) error {
+	if stamp, err := s.Get(formatKey); err != nil {
+		return err
+	} else if stamp == nil {
+		return errors.New("it holds no state")
+	}
+	return ClaimFormat(s, owner, version)
+}
+
 // ClaimFormat stamps a new store with its owner and format version, or checks that a used one can be read.
 func ClaimFormat(s Store, owner string, version int) error {
+	if unfinished, err := s.Get(unfinishedKey); err != nil {
+		return err
+	} else if unfinished != nil {
+		return errors.New("a restore or copy into it was interrupted; run that again")
+	}
 	stamp, err := s.Get(formatKey)
 	if err != nil {
 		return err

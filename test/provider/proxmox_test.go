@@ -104,6 +104,7 @@ func TestLostStateIsRebuiltFromOwnVMsOnly(t *testing.T) {
 	p.Restart()
 	require.Equal(t, ids[:1], s.In(contract.Idle))
 	require.Equal(t, ids[2:], s.In(contract.Speculative))
+	require.Equal(t, "blue", s.Await(ids[1], contract.Configured).GetCluster())
 	s.Walk(ids[0], contract.Configure)
 	require.Len(t, cluster.VMs(), 2)
 }

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"drover/api/capacity"
+	"drover/api/operator"
 	"drover/test/contract"
 	"drover/test/rig"
 )
@@ -132,6 +133,40 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 	require.NoError(t, list(ca, shard), "halfway through a rotation the old pair serves")
 	require.NoError(t, os.Rename(renewed.KeyFile, served.KeyFile))
 	require.NoError(t, list(nextCA, shard))
+}
+
+func TestCallersAreHeldToTheirIdentities(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	served := ca.Issue(t)
+	p := rig.StartProvider(t, "--use-fake-backend", "--tls-cert", served.CertFile, "--tls-key", served.KeyFile, "--tls-ca", ca.CertFile)
+	const allowed, denied = codes.NotFound, codes.PermissionDenied
+	for i, c := range []struct {
+		identity           string
+		asOne, asNone, ops codes.Code
+	}{
+		{"bigfleet://shard/two", denied, allowed, denied},
+		{"bigfleet://shard/one", allowed, allowed, denied},
+		{"bigfleet://cluster/one", denied, denied, denied},
+		{"spiffe://shard/one", denied, allowed, denied},
+		{"bigfleet://admin", allowed, allowed, allowed},
+	} {
+		own := ca.Issue(t, c.identity)
+		conn, err := grpc.NewClient(p.Addr, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: ca.Pool(), Certificates: []tls.Certificate{own.Certificate}})))
+		require.NoError(t, err)
+		defer conn.Close()
+		// A denied call carries a high epoch, which would fence the later ones if it left a mark.
+		token := contract.Token{Shard: "one", Epoch: map[codes.Code]int64{denied: 99}[c.asOne], Sequence: int64(i)}
+		_, err = contract.Fenced(contract.Create, "none", token).Send(capacity.NewCapacityProviderClient(conn))
+		require.Equal(t, c.asOne, status.Code(err), c.identity)
+		_, err = contract.Plain(contract.Create, "none").Send(capacity.NewCapacityProviderClient(conn))
+		require.Equal(t, c.asNone, status.Code(err), c.identity)
+		_, err = operator.NewOperatorClient(conn).Recycle(t.Context(), &operator.RecycleRequest{MachineId: "none"})
+		require.Equal(t, c.ops, status.Code(err), c.identity)
+		code, output := rig.Drover(t, "state", "backup", filepath.Join(t.TempDir(), "backup"),
+			"--addr", p.Addr, "--tls-ca", ca.CertFile, "--tls-cert", own.CertFile, "--tls-key", own.KeyFile)
+		require.Equal(t, c.ops == allowed, code == 0, output)
+	}
 }
 
 func TestStartUpErrors(t *testing.T) {

@@ -42,6 +42,14 @@ func StartProvider(t testing.TB, args ...string) *Provider {
 	return p
 }
 
+// StartStandby waits until a provider stands by behind another. Its arguments name the state.
+func StartStandby(t testing.TB, args ...string) *Provider {
+	t.Helper()
+	p := &Provider{args: args}
+	p.startUntil(t, "standing by")
+	return p
+}
+
 // Restart kills the provider, if it still runs, and starts it on the same state. Later flags override earlier ones.
 func (p *Provider) Restart(moreArgs ...string) {
 	p.t.Helper()
@@ -52,8 +60,13 @@ func (p *Provider) Restart(moreArgs ...string) {
 
 func (p *Provider) start(t testing.TB) {
 	t.Helper()
+	p.startUntil(t, "serving CapacityProvider")
+}
+
+func (p *Provider) startUntil(t testing.TB, message string) {
+	t.Helper()
 	p.Process = Start(t, ProviderCommand(t, p.args...))
-	serving := p.AwaitLog(`msg="serving CapacityProvider" addr=(\S+) .* metrics_addr=(\S+)\n`)
+	serving := p.AwaitLog(`msg="` + message + `" addr=(\S+) .*metrics_addr=(\S+)\n`)
 	p.Addr, p.MetricsAddr = serving[1], serving[2]
 	p.Conn = p.Dial(t)
 	p.CapacityProviderClient = capacity.NewCapacityProviderClient(p.Conn)
@@ -87,4 +100,11 @@ func (p *Provider) Metric(series string) float64 {
 	value, err := strconv.ParseFloat(match[1], 64)
 	require.NoError(p.t, err)
 	return value
+}
+
+// Drover runs a command of `drover` to its end, and returns its exit code and output.
+func Drover(t testing.TB, args ...string) (code int, output string) {
+	t.Helper()
+	p := Start(t, exec.Command(testenv.Binary(t, "drover"), args...))
+	return p.Wait(), p.Log()
 }

@@ -64,14 +64,14 @@ func Run(t *testing.T, backend provider.Backend, instanceType provider.InstanceT
 	twice(claim, operation("op-claim", vm))
 	require.NoError(t, backend.DeleteVM(ctx, operation("op-late", provider.VM{MachineID: create.VM.MachineID, Ref: vm.Ref, CreatedBy: create.ID})))
 	require.Zero(t, describe(vm))
-	require.Equal(t, []provider.FoundVM{{VM: vm, Free: true}}, describe().Unknown)
+	require.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Free}}, describe().Unknown)
 
 	configure := operation("op-configure", vm)
 	twice(backend.EnsureRunning, configure)
 	twice(backend.Configure, configure)
-	require.Equal(t, []provider.FoundVM{{VM: vm, Cluster: "blue"}}, describe().Unknown)
+	require.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Assigned, Cluster: "blue"}}, describe().Unknown)
 	twice(backend.Drain, operation("op-drain", vm))
-	require.Equal(t, []provider.FoundVM{{VM: vm, Free: true}}, describe().Unknown)
+	require.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Free}}, describe().Unknown)
 
 	// A record of an earlier VM in the same place reaches nothing.
 	earlier := vm

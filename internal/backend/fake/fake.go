@@ -13,10 +13,16 @@ import (
 // Backend holds its VMs in memory. Its zero value is ready.
 type Backend struct {
 	mu sync.Mutex
-	// clusters has every VM, and the cluster it was given to if any.
-	// It is nil until the first DescribeManaged, which rebuilds it from the provider's records.
-	clusters map[provider.VM]string
+	// vms is nil until the first DescribeManaged, which rebuilds it from the provider's records.
+	vms map[provider.VM]marks
 }
+
+type marks struct {
+	standing provider.Standing
+	cluster  string
+}
+
+var free = marks{standing: provider.Free}
 
 func (b *Backend) CloneVM(_ context.Context, op *provider.Operation) error {
 	vm := op.VM
@@ -26,14 +32,14 @@ func (b *Backend) CloneVM(_ context.Context, op *provider.Operation) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.clusters[vm] = ""
+	b.vms[vm] = free
 	return nil
 }
 
 func (b *Backend) Claim(_ context.Context, op *provider.Operation, spareID string) error {
 	spare := op.VM
 	spare.MachineID = spareID
-	if b.with(spare, func() { delete(b.clusters, spare); b.clusters[op.VM] = "" }) == nil {
+	if b.with(spare, func() { delete(b.vms, spare); b.vms[op.VM] = free }) == nil {
 		return nil
 	}
 	return b.with(op.VM, func() {})
@@ -42,7 +48,7 @@ func (b *Backend) Claim(_ context.Context, op *provider.Operation, spareID strin
 func (b *Backend) DeleteVM(_ context.Context, op *provider.Operation) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(b.clusters, op.VM)
+	delete(b.vms, op.VM)
 	return nil
 }
 
@@ -51,23 +57,23 @@ func (b *Backend) EnsureRunning(_ context.Context, op *provider.Operation) error
 }
 
 func (b *Backend) Configure(_ context.Context, op *provider.Operation) error {
-	return b.with(op.VM, func() { b.clusters[op.VM] = op.Cluster })
+	return b.with(op.VM, func() { b.vms[op.VM] = marks{provider.Assigned, op.Cluster} })
 }
 
 func (b *Backend) Drain(_ context.Context, op *provider.Operation) error {
-	return b.with(op.VM, func() { b.clusters[op.VM] = "" })
+	return b.with(op.VM, func() { b.vms[op.VM] = free })
 }
 
 func (b *Backend) Vacant(_ context.Context, op *provider.Operation) (bool, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.clusters[op.VM] == "", nil
+	return b.vms[op.VM].standing != provider.Assigned, nil
 }
 
 func (b *Backend) with(vm provider.VM, change func()) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if _, exists := b.clusters[vm]; !exists {
+	if _, exists := b.vms[vm]; !exists {
 		return fmt.Errorf("VM %s does not exist", vm.Ref)
 	}
 	change()
@@ -76,13 +82,13 @@ func (b *Backend) with(vm provider.VM, change func()) error {
 
 func (b *Backend) DescribeManaged(_ context.Context, known []provider.VM) (provider.Inventory, error) {
 	b.mu.Lock()
-	if b.clusters == nil {
-		b.clusters = make(map[provider.VM]string, len(known))
+	if b.vms == nil {
+		b.vms = make(map[provider.VM]marks, len(known))
 		for _, vm := range known {
-			b.clusters[vm] = ""
+			b.vms[vm] = marks{}
 		}
 	}
-	unmatched := maps.Clone(b.clusters)
+	unmatched := maps.Clone(b.vms)
 	b.mu.Unlock()
 
 	var inventory provider.Inventory
@@ -92,8 +98,8 @@ func (b *Backend) DescribeManaged(_ context.Context, known []provider.VM) (provi
 		}
 		delete(unmatched, vm)
 	}
-	for vm, cluster := range unmatched {
-		inventory.Unknown = append(inventory.Unknown, provider.FoundVM{VM: vm, Free: cluster == "", Cluster: cluster})
+	for vm, marks := range unmatched {
+		inventory.Unknown = append(inventory.Unknown, provider.FoundVM{VM: vm, Standing: marks.standing, Cluster: marks.cluster})
 	}
 	return inventory, nil
 }

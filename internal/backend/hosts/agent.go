@@ -39,7 +39,7 @@ type agent struct {
 	silent atomic.Bool
 }
 
-func newAgent(config Agent) (*agent, error) {
+func newAgent(config Agent, permit func(context.Context) error) (*agent, error) {
 	tls, err := tlsconf.Client(tlsconf.Files{Cert: config.CertFile, Key: config.KeyFile, CA: config.CAFile})
 	if err != nil {
 		return nil, err
@@ -55,12 +55,26 @@ func newAgent(config Agent) (*agent, error) {
 	}
 	client := func(timeout time.Duration) *host.Client {
 		return &host.Client{URL: config.URL, Token: token, HTTP: &http.Client{
-			Transport: transport, Timeout: timeout,
+			Transport: permitted{transport, permit}, Timeout: timeout,
 			// A redirect could take the token to plain HTTP.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		}}
 	}
 	return &agent{Agent: config, api: client(callTimeout), execs: client(0), allocating: make(chan struct{}, 1)}, nil
+}
+
+type permitted struct {
+	next   http.RoundTripper
+	permit func(context.Context) error
+}
+
+func (p permitted) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method != http.MethodGet && p.permit != nil {
+		if err := p.permit(request.Context()); err != nil {
+			return nil, err
+		}
+	}
+	return p.next.RoundTrip(request)
 }
 
 // followToken reads the file for each request. Like the agent's own, it may hold several tokens; the first is sent.

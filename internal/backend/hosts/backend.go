@@ -25,6 +25,8 @@ type Config struct {
 	Label string
 	Guest node.Config
 	Log   *slog.Logger
+	// Permit, if set, is asked before each write is sent, and an error stops it.
+	Permit func(context.Context) error
 }
 
 // Backend implements provider.Backend.
@@ -42,7 +44,7 @@ var _ provider.Backend = (*Backend)(nil)
 func New(config Config) (*Backend, error) {
 	b := &Backend{file: config.File, label: config.Label, node: config.Guest, log: cmp.Or(config.Log, slog.Default())}
 	for _, entry := range config.File.Agents {
-		a, err := newAgent(entry)
+		a, err := newAgent(entry, config.Permit)
 		if err != nil {
 			return nil, fmt.Errorf("agent %s in --hosts: %w", entry.Zone, err)
 		}

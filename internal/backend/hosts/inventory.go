@@ -34,8 +34,7 @@ func (b *Backend) DescribeManaged(ctx context.Context, known []provider.VM) (inv
 			owner, marked := ownerOf(a.Zone, seen)
 			byRef[owner.Ref] = seen
 			if marked && seen.Labels[labelProvider] == b.label {
-				free := stateOf(seen) == stateFree && seen.State != host.Deleting && seen.State != host.Failed
-				ours = append(ours, provider.FoundVM{VM: owner, Free: free, Cluster: seen.Labels[labelCluster]})
+				ours = append(ours, provider.FoundVM{VM: owner, Standing: standingOf(seen), Cluster: seen.Labels[labelCluster]})
 				places[identityOf(owner)] = append(places[identityOf(owner)], owner.Ref)
 			}
 		}

@@ -65,3 +65,15 @@ func stateOf(vm host.VM) state {
 	}
 	return state(vm.Labels[labelState])
 }
+
+func standingOf(vm host.VM) provider.Standing {
+	switch state := stateOf(vm); {
+	case state == stateAssigned:
+		return provider.Assigned
+	case state == stateFree && vm.State != host.Deleting && vm.State != host.Failed:
+		return provider.Free
+	case state == stateFree || state == stateCreating:
+		return provider.Unfinished
+	}
+	return provider.Unmarked
+}

@@ -88,7 +88,7 @@ func TestLateAgentIsAwaitedWhateverTheErrorSays(t *testing.T) {
 		_, interrupt := r.begin(r.CloneVM, op)
 		r.until(func() bool { return len(r.Requests(pings)) > 4 })
 		assert.ErrorContains(t, interrupt(), "wait for guest agent on pve1/100")
-		assert.False(t, r.describe().Unknown[0].Free, "the VM is not complete")
+		assert.Equal(t, provider.Unfinished, r.describe().Unknown[0].Standing)
 
 		wait, _ := r.begin(r.CloneVM, op)
 		r.must(r.SetAgent(0, sim.Agent{}))
@@ -150,7 +150,7 @@ func TestStoppedVMIsPoweredOn(t *testing.T) {
 func TestVMSaysWhetherItServesACluster(t *testing.T) {
 	onEachVersion(t, sim.Config{}, func(t *testing.T, r *rig) {
 		vm := r.create("pve1")
-		free, assigned := provider.FoundVM{VM: vm, Free: true}, provider.FoundVM{VM: vm, Cluster: "blue"}
+		free, assigned := provider.FoundVM{VM: vm, Standing: provider.Free}, provider.FoundVM{VM: vm, Standing: provider.Assigned, Cluster: "blue"}
 		requireFound := func(want provider.FoundVM) {
 			t.Helper()
 			require.Equal(t, []provider.FoundVM{want}, r.describe().Unknown)

@@ -162,9 +162,9 @@ func (s *survey) checkUnknown(ctx context.Context, row pve.Resource) error {
 	config, ok, err := s.read(ctx, row)
 	if marker := parseMarker(config.Description); ok && !config.Template && isOurs(marker) {
 		s.inventory.Unknown = append(s.inventory.Unknown, provider.FoundVM{
-			VM:      provider.VM{MachineID: marker.machineID, Ref: pve.VM{Node: row.Node, ID: id}.String(), CreatedBy: marker.createdBy},
-			Free:    marker.state == stateFree,
-			Cluster: marker.cluster,
+			VM:       provider.VM{MachineID: marker.machineID, Ref: pve.VM{Node: row.Node, ID: id}.String(), CreatedBy: marker.createdBy},
+			Standing: standings[marker.state],
+			Cluster:  marker.cluster,
 		})
 	}
 	return err

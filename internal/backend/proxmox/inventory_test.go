@@ -40,7 +40,7 @@ func TestPoolTokenWithoutPoolAuditStillFindsItsVMs(t *testing.T) {
 		r.must(r.Check(r.ctx, []Placement{{small, "pve2"}}))
 		assert.Contains(t, r.logs.String(), "lacks Pool.Audit on /pool/drover")
 		vm := r.create("pve2")
-		assert.Equal(t, []provider.FoundVM{{VM: vm, Free: true}}, r.describe().Unknown)
+		assert.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Free}}, r.describe().Unknown)
 	})
 }
 

@@ -40,6 +40,8 @@ const (
 	stateAssigned state = "assigned"
 )
 
+var standings = map[state]provider.Standing{stateCreating: provider.Unfinished, stateFree: provider.Free, stateAssigned: provider.Assigned}
+
 // marker is what a VM's description says about it.
 type marker struct {
 	machineID, createdBy string
@@ -104,7 +106,7 @@ func (m marker) describes(vmid int) bool {
 }
 
 func (m marker) belongsTo(owner provider.VM, vmid int) bool {
-	return m.describes(vmid) && m.machineID == owner.MachineID && m.createdBy == owner.CreatedBy
+	return m.describes(vmid) && m.machineID == owner.MachineID && (m.createdBy == owner.CreatedBy || m.adopted && owner.CreatedBy == "")
 }
 
 func (m marker) hasLabel(label string) bool {

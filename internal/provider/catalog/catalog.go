@@ -24,6 +24,8 @@ type Source struct {
 	TemplateVMID, DiskGiB int
 	// Zones, if any are given, are the only ones that an offering may use.
 	Zones []string
+	// ZonesFlag is where they come from, if not from --nodes.
+	ZonesFlag string
 	// SeedCount and DefaultZone shape the built-in offerings.
 	SeedCount   int
 	DefaultZone string
@@ -54,7 +56,7 @@ func (s Source) Offerings() ([]provider.Offering, error) {
 	offerings, slots := make([]provider.Offering, 0, len(entries)), 0
 	numbers := map[[2]string]int{}
 	for i, entry := range entries {
-		offering, err := entry.resolve(types, s.Zones)
+		offering, err := s.resolveOffering(entry, types)
 		if err != nil {
 			return nil, fmt.Errorf("%s: entry %d: %w", origin, i+1, err)
 		}

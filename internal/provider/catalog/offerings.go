@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -27,7 +28,8 @@ var (
 	quantity = regexp.MustCompile(`^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$`)
 )
 
-func (e offeringEntry) resolve(types instanceTypes, zones []string) (provider.Offering, error) {
+func (s Source) resolveOffering(e offeringEntry, types instanceTypes) (provider.Offering, error) {
+	zones := s.Zones
 	var none provider.Offering
 	name, zone := strings.TrimSpace(e.InstanceType), strings.TrimSpace(e.Zone)
 	if err := checkPart(name); err != nil {
@@ -43,8 +45,8 @@ func (e offeringEntry) resolve(types instanceTypes, zones []string) (provider.Of
 	if known, found := match(zone, zones); found {
 		zone = known
 	} else if len(zones) > 0 {
-		return none, fmt.Errorf("offering %s is placed on node %q, which is not in --nodes (%s); %s",
-			name, zone, strings.Join(zones, ","), userfile.Suggest(zone, zones))
+		return none, fmt.Errorf("offering %s is placed on node %q, which is not in %s (%s); %s",
+			name, zone, cmp.Or(s.ZonesFlag, "--nodes"), strings.Join(zones, ","), userfile.Suggest(zone, zones))
 	}
 	if e.Count < 1 || e.Count > MaxSlots {
 		return none, fmt.Errorf("count is %d, and must be positive and at most %d", e.Count, MaxSlots)

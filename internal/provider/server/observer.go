@@ -45,7 +45,7 @@ func (o *observer) logging(ctx context.Context, req any, info *grpc.UnaryServerI
 	lifecycle, isLifecycle := req.(interface{ GetMachineId() string })
 	if err != nil {
 		level = slog.LevelWarn
-	} else if isLifecycle {
+	} else if isLifecycle && method != "History" {
 		level = slog.LevelInfo
 	}
 	if !o.log.Enabled(ctx, level) {

@@ -15,13 +15,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"drover/api/capacity"
+	"drover/internal/provider"
 )
 
 func TestPanicIsRecoveredAndRecordedAsInternal(t *testing.T) {
 	var log strings.Builder
 	registry := prometheus.NewRegistry()
-	// With no provider, every handler panics.
-	s := New(nil, Config{Log: slog.New(slog.NewTextHandler(&log, nil)), Metrics: registry})
+	s := New(Config{Log: slog.New(slog.NewTextHandler(&log, nil)), Metrics: registry})
+	s.SetProvider(&provider.Provider{}) // which was never started, so every handler panics
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	served := make(chan error, 1)

@@ -17,8 +17,7 @@ const maxGraceSeconds = 365 * 24 * 3600
 
 type service struct {
 	capacity.UnimplementedCapacityProviderServer
-	provider *provider.Provider
-	encode   encoder
+	*Server
 }
 
 // mutation is what the four lifecycle requests share.
@@ -29,24 +28,24 @@ type mutation interface {
 	GetSequenceNumber() int64
 }
 
-func (s *service) Create(_ context.Context, in *capacity.CreateRequest) (*capacity.TransitionAck, error) {
+func (s service) Create(_ context.Context, in *capacity.CreateRequest) (*capacity.TransitionAck, error) {
 	return s.begin(in, provider.Request{Kind: provider.Create})
 }
 
-func (s *service) Configure(_ context.Context, in *capacity.ConfigureRequest) (*capacity.TransitionAck, error) {
+func (s service) Configure(_ context.Context, in *capacity.ConfigureRequest) (*capacity.TransitionAck, error) {
 	return s.begin(in, provider.Request{Kind: provider.Configure, Cluster: in.GetClusterId(), Blob: in.GetBootstrapBlob(), Metadata: in.GetShardMetadata()})
 }
 
-func (s *service) Drain(_ context.Context, in *capacity.DrainRequest) (*capacity.TransitionAck, error) {
+func (s service) Drain(_ context.Context, in *capacity.DrainRequest) (*capacity.TransitionAck, error) {
 	seconds := min(max(in.GetGracePeriodSeconds(), -1), maxGraceSeconds)
 	return s.begin(in, provider.Request{Kind: provider.Drain, Grace: time.Duration(seconds) * time.Second})
 }
 
-func (s *service) Delete(_ context.Context, in *capacity.DeleteRequest) (*capacity.TransitionAck, error) {
+func (s service) Delete(_ context.Context, in *capacity.DeleteRequest) (*capacity.TransitionAck, error) {
 	return s.begin(in, provider.Request{Kind: provider.Delete})
 }
 
-func (s *service) begin(in mutation, req provider.Request) (*capacity.TransitionAck, error) {
+func (s service) begin(in mutation, req provider.Request) (*capacity.TransitionAck, error) {
 	req.MachineID = in.GetMachineId()
 	req.Token = provider.Token{Shard: in.GetShardId(), Epoch: in.GetShardEpoch(), Sequence: in.GetSequenceNumber()}
 	m, err := s.provider.Begin(req)
@@ -56,7 +55,7 @@ func (s *service) begin(in mutation, req provider.Request) (*capacity.Transition
 	return &capacity.TransitionAck{OperationId: m.Last.ID, Machine: s.encode.machine(m)}, nil
 }
 
-func (s *service) Get(_ context.Context, in *capacity.MachineRef) (*capacity.Machine, error) {
+func (s service) Get(_ context.Context, in *capacity.MachineRef) (*capacity.Machine, error) {
 	m, err := s.provider.Get(in.GetId())
 	if err != nil {
 		return nil, toStatus(err)
@@ -64,7 +63,7 @@ func (s *service) Get(_ context.Context, in *capacity.MachineRef) (*capacity.Mac
 	return s.encode.machine(m), nil
 }
 
-func (s *service) List(_ context.Context, in *capacity.ListFilter) (*capacity.MachineList, error) {
+func (s service) List(_ context.Context, in *capacity.ListFilter) (*capacity.MachineList, error) {
 	machines, cursor := s.provider.List(provider.Filter{States: fromWireStates(in.GetStates()), Limit: int(in.GetMaxResults()), Since: in.GetSinceRevision()})
 	return s.encode.list(machines, cursor)
 }
