@@ -13,7 +13,7 @@ import (
 
 const (
 	// MaxCallTime bounds a call whose context allows longer.
-	MaxCallTime = 2 * time.Minute
+	MaxCallTime = 30 * time.Second
 
 	maxReply = 256 << 10
 )
