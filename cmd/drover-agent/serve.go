@@ -31,8 +31,8 @@ func serve(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: cfg.LogLevel()}))
 	warnOfChoices(cfg, log)
-	if err := os.MkdirAll(cfg.Database.Path, 0o700); err != nil {
-		return fmt.Errorf("database.path: %w", err)
+	if err := cfg.MakeDirs(); err != nil {
+		return err
 	}
 	access, err := server.NewAccess(cfg.API)
 	if err != nil {

@@ -78,7 +78,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 	a.FloatingIPs = newTable(a, "floating-ip", floatingDriver{mappingDriver{a}})
 	a.metrics = newMetrics(registry, a)
 
-	path := filepath.Join(cfg.Database.Path, "agent.db")
+	path := databaseFile(cfg)
 	if a.store, err = store.OpenBolt(path); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}

@@ -54,7 +54,7 @@ func (s *site) dropGroup(r *record[groupSpec]) {
 
 type groupDriver struct{ *Agent }
 
-func (d *groupDriver) ensure(ctx context.Context, r *record[groupSpec]) (host.State, error) {
+func (d *groupDriver) Ensure(ctx context.Context, r *record[groupSpec]) (host.State, error) {
 	if _, err := d.VPCs.awaitBuilt(ctx, r.Spec.VPC); err != nil {
 		return "", err
 	}
@@ -80,7 +80,7 @@ func vmsWith(group string) func(*record[vmSpec]) bool {
 	}
 }
 
-func (d *groupDriver) checkUnused(r *record[groupSpec]) error {
+func (d *groupDriver) CheckUnused(r *record[groupSpec]) error {
 	if vm := d.VMs.first(func(vm *record[vmSpec]) bool { return vm.State != host.Deleting && vmsWith(r.Name)(vm) }); vm != nil {
 		return conflict("security-group %q is attached to vm %q; detach it first", r.Name, vm.Name)
 	}
@@ -93,7 +93,7 @@ func (d *groupDriver) checkUnused(r *record[groupSpec]) error {
 	return nil
 }
 
-func (d *groupDriver) remove(ctx context.Context, r *record[groupSpec]) error {
+func (d *groupDriver) Remove(ctx context.Context, r *record[groupSpec]) error {
 	if r.State == host.Deleting {
 		if err := d.VMs.awaitGone(ctx, vmsWith(r.Name)); err != nil {
 			return err
@@ -108,7 +108,7 @@ func (d *groupDriver) remove(ctx context.Context, r *record[groupSpec]) error {
 	return d.network.EnsureVPC(s.links)
 }
 
-func (d *groupDriver) inspect(_ context.Context, r *record[groupSpec]) findings {
+func (d *groupDriver) Inspect(_ context.Context, r *record[groupSpec]) findings {
 	if err := network.GroupsUsable(); err != nil {
 		return findings{problems: []string{err.Error()}, outage: err.Error()}
 	}
@@ -117,7 +117,7 @@ func (d *groupDriver) inspect(_ context.Context, r *record[groupSpec]) findings 
 	return findings{problems: s.filterDrift}
 }
 
-func (d *groupDriver) view(r *record[groupSpec]) host.SecurityGroup {
+func (d *groupDriver) View(r *record[groupSpec]) host.SecurityGroup {
 	return host.SecurityGroup{
 		Status: r.status(), VPC: r.Spec.VPC,
 		Ingress: ruleViews(r.Spec.Ingress), Egress: ruleViews(r.Spec.Egress), RemoteMembers: texts(r.Spec.RemoteMembers),

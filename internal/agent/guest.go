@@ -91,8 +91,11 @@ func runIn(ctx context.Context, guest *qga.Client, argv []string, stdin []byte) 
 	if errors.Is(err, qga.ErrUnreachable) {
 		return status, refusal(http.StatusServiceUnavailable, "", "the guest agent does not answer: the guest may be booting, or lack qemu-guest-agent")
 	}
-	if err == nil {
-		status, err = awaitExit(ctx, guest, pid)
+	// An end is noticed within a quarter of the time that the program ran, and within 250 ms.
+	for began := time.Now(); err == nil && !status.Exited; {
+		if err = wait.Sleep(ctx, min(5*time.Millisecond+time.Since(began)/4, 250*time.Millisecond)); err == nil {
+			status, err = guest.ExecStatus(ctx, pid)
+		}
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return status, refusal(http.StatusGatewayTimeout, "", "no result within timeout_seconds; the program was not killed, and may still be running")
@@ -101,16 +104,6 @@ func runIn(ctx context.Context, guest *qga.Client, argv []string, stdin []byte) 
 		return status, refusal(http.StatusGatewayTimeout, "", "no result from the guest, where the program may have run or be running: %.500s", err)
 	}
 	return status, nil
-}
-
-// awaitExit notices an end within a quarter of the time that the program ran, and within 250 ms.
-func awaitExit(ctx context.Context, guest *qga.Client, pid int) (status qga.Status, err error) {
-	for began := time.Now(); err == nil && !status.Exited; {
-		if err = wait.Sleep(ctx, min(5*time.Millisecond+time.Since(began)/4, 250*time.Millisecond)); err == nil {
-			status, err = guest.ExecStatus(ctx, pid)
-		}
-	}
-	return status, err
 }
 
 var fileMode = regexp.MustCompile(`^[0-7]{3,4}$`)

@@ -58,7 +58,7 @@ type imageDriver struct {
 
 type importProgress struct{ done, total int64 }
 
-func (d *imageDriver) ensure(ctx context.Context, r *record[imageSpec]) (host.State, error) {
+func (d *imageDriver) Ensure(ctx context.Context, r *record[imageSpec]) (host.State, error) {
 	source, err := d.sealer.Unseal(r.Spec.SealedSource, r.ID)
 	if err != nil {
 		return "", fmt.Errorf("read the stored source: %w", err)
@@ -75,7 +75,7 @@ func (d *imageDriver) ensure(ctx context.Context, r *record[imageSpec]) (host.St
 	})
 }
 
-func (d *imageDriver) checkUnused(r *record[imageSpec]) error {
+func (d *imageDriver) CheckUnused(r *record[imageSpec]) error {
 	return cmp.Or(d.VMs.mustGoFirst(vmsOn(r.Name), "image", r.Name), d.WarmImages.mustGoFirst(warmImagesOf(r.Name), "image", r.Name))
 }
 
@@ -85,7 +85,7 @@ func vmsOn(name string) func(*record[vmSpec]) bool {
 	}
 }
 
-func (d *imageDriver) remove(ctx context.Context, r *record[imageSpec]) error {
+func (d *imageDriver) Remove(ctx context.Context, r *record[imageSpec]) error {
 	if r.State == host.Deleting {
 		if err := cmp.Or(d.VMs.awaitGone(ctx, vmsOn(r.Name)), d.WarmImages.awaitGone(ctx, warmImagesOf(r.Name))); err != nil {
 			return err
@@ -94,9 +94,15 @@ func (d *imageDriver) remove(ctx context.Context, r *record[imageSpec]) error {
 	return d.catalogue.Remove(r.ID)
 }
 
-func (d *imageDriver) inspect(context.Context, *record[imageSpec]) findings { return findings{} }
+// Inspect's finding is repaired by importing again, which the stored checksum holds to the same bytes.
+func (d *imageDriver) Inspect(_ context.Context, r *record[imageSpec]) findings {
+	if err := d.catalogue.Check(r.ID); err != nil {
+		return findings{problems: []string{err.Error()}, outage: err.Error()}
+	}
+	return findings{}
+}
 
-func (d *imageDriver) view(r *record[imageSpec]) host.Image {
+func (d *imageDriver) View(r *record[imageSpec]) host.Image {
 	spec := r.Spec
 	view := host.Image{Status: r.status(), Source: spec.Source, SHA256: spec.SHA256, Bytes: spec.Bytes, BytesDone: spec.Bytes, VirtualBytes: spec.VirtualBytes}
 	if progress, importing := d.progress.Load(r.ID); importing {

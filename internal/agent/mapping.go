@@ -43,7 +43,7 @@ func (s *site) dropMapping(r *record[mappingSpec]) {
 
 type mappingDriver struct{ *Agent }
 
-func (d mappingDriver) ensure(ctx context.Context, r *record[mappingSpec]) (host.State, error) {
+func (d mappingDriver) Ensure(ctx context.Context, r *record[mappingSpec]) (host.State, error) {
 	if !r.Built {
 		if _, err := d.VMs.awaitBuilt(ctx, r.Spec.VM); err != nil {
 			return "", err
@@ -61,7 +61,7 @@ func (d mappingDriver) ensure(ctx context.Context, r *record[mappingSpec]) (host
 	return host.Running, err
 }
 
-func (d mappingDriver) remove(_ context.Context, r *record[mappingSpec]) error {
+func (d mappingDriver) Remove(_ context.Context, r *record[mappingSpec]) error {
 	s := d.lockSite(r.Spec.VPC)
 	defer s.Unlock()
 	if !s.built() {
@@ -71,13 +71,13 @@ func (d mappingDriver) remove(_ context.Context, r *record[mappingSpec]) error {
 	return d.network.EnsureOutside(s.links)
 }
 
-func (d mappingDriver) inspect(_ context.Context, r *record[mappingSpec]) findings {
+func (d mappingDriver) Inspect(_ context.Context, r *record[mappingSpec]) findings {
 	s := d.lockSite(r.Spec.VPC)
 	defer s.Unlock()
 	return findings{problems: s.outsideDrift}
 }
 
-func (mappingDriver) checkUnused(*record[mappingSpec]) error { return nil }
+func (mappingDriver) CheckUnused(*record[mappingSpec]) error { return nil }
 
 // deleteMappings runs when a VM is deleted: its address may pass to another, which must not inherit its visitors.
 func (a *Agent) deleteMappings(ctx context.Context, vm *record[vmSpec]) error {
@@ -90,7 +90,7 @@ func (a *Agent) deleteMappings(ctx context.Context, vm *record[vmSpec]) error {
 
 type forwardDriver struct{ mappingDriver }
 
-func (forwardDriver) view(r *record[mappingSpec]) host.PortForward {
+func (forwardDriver) View(r *record[mappingSpec]) host.PortForward {
 	spec := r.Spec
 	view := host.PortForward{
 		Status: r.status(), VM: spec.VM, Protocol: protocolNames[spec.Protocol],
@@ -104,6 +104,6 @@ func (forwardDriver) view(r *record[mappingSpec]) host.PortForward {
 
 type floatingDriver struct{ mappingDriver }
 
-func (floatingDriver) view(r *record[mappingSpec]) host.FloatingIP {
+func (floatingDriver) View(r *record[mappingSpec]) host.FloatingIP {
 	return host.FloatingIP{Status: r.status(), VM: r.Spec.VM, IP: r.Spec.Address.String(), GuestIP: r.Spec.Guest.String()}
 }

@@ -33,7 +33,7 @@ func (a *Agent) lockSite(vpc string) *site {
 
 func (a *Agent) siteOf(vpc string) *site {
 	if a.sites[vpc] == nil {
-		a.sites[vpc] = &site{}
+		a.sites[vpc] = &site{links: network.VPC{AgentPorts: []uint16{uint16(a.cfg.API.Port), uint16(a.cfg.Prometheus.Port)}}}
 	}
 	return a.sites[vpc]
 }

@@ -50,7 +50,7 @@ func subnetService(r *record[subnetSpec], vpc netip.Prefix) services.Subnet {
 
 type subnetDriver struct{ *Agent }
 
-func (d *subnetDriver) ensure(ctx context.Context, r *record[subnetSpec]) (host.State, error) {
+func (d *subnetDriver) Ensure(ctx context.Context, r *record[subnetSpec]) (host.State, error) {
 	if _, err := d.VPCs.awaitBuilt(ctx, r.Spec.VPC); err != nil {
 		return "", err
 	}
@@ -76,11 +76,11 @@ func vmsIn(subnet string) func(*record[vmSpec]) bool {
 	}
 }
 
-func (d *subnetDriver) checkUnused(r *record[subnetSpec]) error {
+func (d *subnetDriver) CheckUnused(r *record[subnetSpec]) error {
 	return d.VMs.mustGoFirst(vmsIn(r.Name), "subnet", r.Name)
 }
 
-func (d *subnetDriver) remove(ctx context.Context, r *record[subnetSpec]) error {
+func (d *subnetDriver) Remove(ctx context.Context, r *record[subnetSpec]) error {
 	if r.State == host.Deleting {
 		if err := d.VMs.awaitGone(ctx, vmsIn(r.Name)); err != nil {
 			return err
@@ -95,7 +95,7 @@ func (d *subnetDriver) remove(ctx context.Context, r *record[subnetSpec]) error 
 	return errors.Join(d.withdrawServices(ctx, s), d.network.RemoveSubnet(s.links, subnetLinks(r)))
 }
 
-func (d *subnetDriver) inspect(ctx context.Context, r *record[subnetSpec]) findings {
+func (d *subnetDriver) Inspect(ctx context.Context, r *record[subnetSpec]) findings {
 	s := d.lockSite(r.Spec.VPC)
 	defer s.Unlock()
 	return findings{problems: slices.Concat(
@@ -104,7 +104,7 @@ func (d *subnetDriver) inspect(ctx context.Context, r *record[subnetSpec]) findi
 	)}
 }
 
-func (d *subnetDriver) view(r *record[subnetSpec]) host.Subnet {
+func (d *subnetDriver) View(r *record[subnetSpec]) host.Subnet {
 	spec := r.Spec
 	view := host.Subnet{
 		Status: r.status(), VPC: spec.VPC, Mode: string(spec.Mode), VXLANID: spec.VNI, LocalIface: spec.Uplink,

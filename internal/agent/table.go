@@ -69,7 +69,7 @@ func (t *table[Spec, View]) List() []View {
 	defer t.agent.mu.Unlock()
 	views := make([]View, 0, len(t.records))
 	for _, name := range slices.Sorted(maps.Keys(t.records)) {
-		views = append(views, t.driver.view(t.records[name]))
+		views = append(views, t.driver.View(t.records[name]))
 	}
 	return views
 }
@@ -80,7 +80,7 @@ func (t *table[Spec, View]) Get(ctx context.Context, ref host.Ref, want host.Sta
 	if err != nil {
 		return view, err
 	}
-	return t.driver.view(r), nil
+	return t.driver.View(r), nil
 }
 
 // Delete begins a deletion, if the resource is at rest and nothing depends on it.
@@ -90,7 +90,7 @@ func (t *table[Spec, View]) Delete(ref host.Ref) (View, error) {
 			return conflict("%s %q cannot be deleted while %s", t.kind, r.Name, r.State)
 		}
 		r.State, r.Error = host.Deleting, ""
-		return t.driver.checkUnused(r)
+		return t.driver.CheckUnused(r)
 	})
 }
 
@@ -109,7 +109,7 @@ func (t *table[Spec, View]) create(name string, prepare func(id string) (Spec, e
 		return view, err
 	}
 	t.kick(name)
-	return t.driver.view(r), nil
+	return t.driver.View(r), nil
 }
 
 // change stores an edited copy of a record. If that changes its state, what its worker was doing is dropped for the new task.
@@ -133,7 +133,7 @@ func (t *table[Spec, View]) change(ref host.Ref, edit func(*record[Spec]) error)
 	if r.State != current.State || r.Force {
 		t.kick(r.Name)
 	}
-	return t.driver.view(&r), nil
+	return t.driver.View(&r), nil
 }
 
 // amend stores an edit that calls for no work, such as what a worker has learnt. It takes the lock.

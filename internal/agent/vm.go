@@ -99,7 +99,7 @@ func (a *Agent) guestOf(r *record[vmSpec]) (services.Guest, error) {
 	return guest, nil
 }
 
-func (d *vmDriver) view(r *record[vmSpec]) host.VM {
+func (d *vmDriver) View(r *record[vmSpec]) host.VM {
 	spec := r.Spec
 	view := host.VM{
 		Status: r.status(), MetadataPort: "80", Memory: spec.MemoryMiB, CPUs: spec.CPUs, UEFI: spec.UEFI,

@@ -18,7 +18,7 @@ type vmDriver struct{ *Agent }
 
 func (a *Agent) machine(r *record[vmSpec]) *qemu.VM { return a.qemu.VM(r.ID, r.Name) }
 
-func (d *vmDriver) ensure(ctx context.Context, r *record[vmSpec]) (host.State, error) {
+func (d *vmDriver) Ensure(ctx context.Context, r *record[vmSpec]) (host.State, error) {
 	if r.State == host.Stopping {
 		return d.stopVM(ctx, r)
 	}
@@ -198,9 +198,9 @@ func (d *vmDriver) unplugged(r *record[vmSpec]) (indexes []int) {
 	return indexes
 }
 
-func (d *vmDriver) checkUnused(*record[vmSpec]) error { return nil }
+func (d *vmDriver) CheckUnused(*record[vmSpec]) error { return nil }
 
-func (d *vmDriver) remove(ctx context.Context, r *record[vmSpec]) error {
+func (d *vmDriver) Remove(ctx context.Context, r *record[vmSpec]) error {
 	if err := d.powerOff(ctx, r); err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ const (
 	trimInterval = 5 * time.Second
 )
 
-func (d *vmDriver) inspect(ctx context.Context, r *record[vmSpec]) (found findings) {
+func (d *vmDriver) Inspect(ctx context.Context, r *record[vmSpec]) (found findings) {
 	guest, err := d.guestOf(r)
 	if err != nil {
 		return findings{problems: []string{err.Error()}}
@@ -93,7 +93,7 @@ func (a *Agent) left(ctx context.Context, r *record[vmSpec], status qemu.Status)
 	})
 }
 
-// trimLogs bounds what guests that print without end can take of the run directory.
+// trimLogs bounds what guests that print without end can take of the disk.
 func (a *Agent) trimLogs() {
 	for wait.Sleep(a.running, trimInterval) == nil {
 		for _, r := range a.snapshotVMs() {

@@ -106,7 +106,7 @@ func parsePeers(texts []string) ([]netip.Addr, error) {
 
 type vpcDriver struct{ *Agent }
 
-func (d *vpcDriver) ensure(ctx context.Context, r *record[vpcSpec]) (host.State, error) {
+func (d *vpcDriver) Ensure(ctx context.Context, r *record[vpcSpec]) (host.State, error) {
 	s := d.lockSite(r.Name)
 	defer s.Unlock()
 	s.setVPC(r)
@@ -123,11 +123,11 @@ func subnetsIn(vpc string) func(*record[subnetSpec]) bool {
 	return func(r *record[subnetSpec]) bool { return r.Spec.VPC == vpc }
 }
 
-func (d *vpcDriver) checkUnused(r *record[vpcSpec]) error {
+func (d *vpcDriver) CheckUnused(r *record[vpcSpec]) error {
 	return cmp.Or(d.Subnets.mustGoFirst(subnetsIn(r.Name), "vpc", r.Name), d.SecurityGroups.mustGoFirst(groupsIn(r.Name), "vpc", r.Name))
 }
 
-func (d *vpcDriver) remove(ctx context.Context, r *record[vpcSpec]) error {
+func (d *vpcDriver) Remove(ctx context.Context, r *record[vpcSpec]) error {
 	if r.State == host.Deleting {
 		if err := cmp.Or(d.Subnets.awaitGone(ctx, subnetsIn(r.Name)), d.SecurityGroups.awaitGone(ctx, groupsIn(r.Name))); err != nil {
 			return err
@@ -145,7 +145,7 @@ func (d *vpcDriver) remove(ctx context.Context, r *record[vpcSpec]) error {
 	return nil
 }
 
-func (d *vpcDriver) inspect(ctx context.Context, r *record[vpcSpec]) findings {
+func (d *vpcDriver) Inspect(ctx context.Context, r *record[vpcSpec]) findings {
 	s := d.lockSite(r.Name)
 	defer s.Unlock()
 	for _, advice := range d.network.Advice(s.links) {
@@ -155,7 +155,7 @@ func (d *vpcDriver) inspect(ctx context.Context, r *record[vpcSpec]) findings {
 	return findings{problems: slices.Concat(s.filterDrift, s.outsideDrift, d.services.CheckDNS(ctx, s.served))}
 }
 
-func (d *vpcDriver) view(r *record[vpcSpec]) host.VPC {
+func (d *vpcDriver) View(r *record[vpcSpec]) host.VPC {
 	return host.VPC{
 		Status: r.status(), CIDR: r.Spec.CIDR.String(), Peers: texts(r.Spec.Peers),
 		NAT: r.Spec.NAT, DNS: r.Spec.DNS, Domain: domainOf(r), Hosts: hostTexts(r.Spec.Hosts),

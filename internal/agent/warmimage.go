@@ -59,7 +59,7 @@ func (a *Agent) CreateWarmImage(req host.WarmImageRequest) (host.WarmImage, erro
 func (a *Agent) DeleteWarmImage(ref host.Ref) (host.WarmImage, error) {
 	return a.WarmImages.change(ref, func(r *record[warmSpec]) error {
 		r.State, r.Error = host.Deleting, ""
-		return a.warm.checkUnused(r)
+		return a.warm.CheckUnused(r)
 	})
 }
 
@@ -88,11 +88,11 @@ func (d *warmDriver) dir(r *record[warmSpec]) string {
 }
 
 // ensure starts afresh: an interrupted boot is not worth resuming.
-func (d *warmDriver) ensure(ctx context.Context, r *record[warmSpec]) (host.State, error) {
+func (d *warmDriver) Ensure(ctx context.Context, r *record[warmSpec]) (host.State, error) {
 	if _, err := d.Images.awaitBuilt(ctx, r.Spec.Image); err != nil {
 		return "", err
 	}
-	if err := d.remove(ctx, r); err != nil {
+	if err := d.Remove(ctx, r); err != nil {
 		return "", err
 	}
 	if err := cmp.Or(d.bootAndSave(ctx, r), d.removeTemplate(ctx, r)); err != nil {
@@ -149,13 +149,13 @@ func (d *warmDriver) discard(spoilt *record[warmSpec], cause error) {
 }
 
 // checkUnused lets one go that could not be made again, since it has nothing left.
-func (d *warmDriver) checkUnused(r *record[warmSpec]) error {
+func (d *warmDriver) CheckUnused(r *record[warmSpec]) error {
 	isClone := func(vm *record[vmSpec]) bool { return r.Built && vm.Spec.Boot.WarmID == r.ID }
 	return d.VMs.mustGoFirst(isClone, "warm-image", r.Name)
 }
 
 // remove harms no clone: each has its own disk, and holds the memory open.
-func (d *warmDriver) remove(ctx context.Context, r *record[warmSpec]) error {
+func (d *warmDriver) Remove(ctx context.Context, r *record[warmSpec]) error {
 	failures := []error{d.removeTemplate(ctx, r)}
 	d.loading.Lock()
 	defer d.loading.Unlock()
@@ -168,9 +168,9 @@ func (d *warmDriver) remove(ctx context.Context, r *record[warmSpec]) error {
 	return errors.Join(append(failures, warmstate.Remove(d.dir(r)))...)
 }
 
-func (d *warmDriver) inspect(context.Context, *record[warmSpec]) findings { return findings{} }
+func (d *warmDriver) Inspect(context.Context, *record[warmSpec]) findings { return findings{} }
 
-func (d *warmDriver) view(r *record[warmSpec]) host.WarmImage {
+func (d *warmDriver) View(r *record[warmSpec]) host.WarmImage {
 	spec := r.Spec
 	return host.WarmImage{Status: r.status(), Image: spec.Image, Memory: spec.MemoryMiB, CPUs: spec.CPUs, UEFI: spec.UEFI, RemadeBecause: spec.Discarded}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -102,14 +103,29 @@ func runWhenReady(ctx context.Context, machine *qemu.VM, command func() (identit
 	}
 	pid, err := machine.Agent().Exec(ctx, c.Argv, c.Stdin)
 	var status qga.Status
-	if err == nil {
-		status, err = awaitExit(ctx, machine.Agent(), pid)
+	for err == nil && !status.Exited {
+		if err = awaitEndMark(ctx, machine); err == nil {
+			status, err = machine.Agent().ExecStatus(ctx, pid)
+		}
 	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("run a script in the guest: %.500s", cmp.Or(context.Cause(ctx), err))
 	case status.ExitCode != 0 || status.Signal != 0:
 		return fmt.Errorf("the guest's script failed: %q", strings.TrimSpace(string(status.Stderr[max(0, len(status.Stderr)-500):])))
+	}
+	return nil
+}
+
+// awaitEndMark returns after a few seconds in any case, since the mark is only a hint.
+func awaitEndMark(ctx context.Context, machine *qemu.VM) error {
+	for deadline := time.Now().Add(4 * time.Second); time.Now().Before(deadline); {
+		if err := wait.Sleep(ctx, 25*time.Millisecond); err != nil {
+			return err
+		}
+		if log, err := machine.SerialLog(); err == nil && bytes.Contains(log, []byte(identity.EndMark)) {
+			break
+		}
 	}
 	return nil
 }

@@ -86,6 +86,7 @@ func (a *Agent) eachVPC(visit func(name string)) {
 func (a *Agent) keepWatch() {
 	for first := true; ; first = false {
 		if first || a.cfg.Watchdog.Enabled {
+			startRepairs(a.Images.examineAll(a.running, func(*record[imageSpec]) bool { return true }))
 			a.eachVPC(a.patrol)
 			a.metrics.patrols.Inc()
 		}
@@ -110,14 +111,17 @@ func (a *Agent) helperExited(vpc string) {
 func (a *Agent) patrol(vpc string) {
 	ctx := a.running
 	mappings := func(r *record[mappingSpec]) bool { return r.Spec.VPC == vpc }
-	repairs := slices.Concat(
+	startRepairs(slices.Concat(
 		[]func(){a.VPCs.examine(ctx, vpc)},
 		a.Subnets.examineAll(ctx, subnetsIn(vpc)),
 		a.SecurityGroups.examineAll(ctx, groupsIn(vpc)),
 		a.VMs.examineAll(ctx, func(r *record[vmSpec]) bool { return r.Spec.VPC == vpc }),
 		a.PortForwards.examineAll(ctx, mappings),
 		a.FloatingIPs.examineAll(ctx, mappings),
-	)
+	))
+}
+
+func startRepairs(repairs []func()) {
 	for _, repair := range repairs {
 		if repair != nil {
 			repair()
@@ -156,7 +160,7 @@ func (t *table[Spec, View]) examine(ctx context.Context, name string) (repair fu
 	}
 	inspection, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	found := t.driver.inspect(inspection, r)
+	found := t.driver.Inspect(inspection, r)
 
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -13,16 +13,16 @@ import (
 
 // driver is what differs between the kinds of resource.
 type driver[Spec, View any] interface {
-	// ensure makes the host match the record, and returns the state that follows. Creation, a restart,
+	// Ensure makes the host match the record, and returns the state that follows. Creation, a restart,
 	// a host reboot and drift repair all go through it, so it looks before it acts.
-	ensure(ctx context.Context, r *record[Spec]) (host.State, error)
-	// remove takes away whatever there is of the resource.
-	remove(ctx context.Context, r *record[Spec]) error
-	// inspect changes nothing.
-	inspect(ctx context.Context, r *record[Spec]) findings
-	// checkUnused refuses a deletion. It is called under the agent's lock.
-	checkUnused(r *record[Spec]) error
-	view(r *record[Spec]) View
+	Ensure(ctx context.Context, r *record[Spec]) (host.State, error)
+	// Remove takes away whatever there is of the resource.
+	Remove(ctx context.Context, r *record[Spec]) error
+	// Inspect changes nothing.
+	Inspect(ctx context.Context, r *record[Spec]) findings
+	// CheckUnused refuses a deletion. It is called under the agent's lock.
+	CheckUnused(r *record[Spec]) error
+	View(r *record[Spec]) View
 }
 
 // worker is the one goroutine at work on a resource.
@@ -107,14 +107,14 @@ func (t *table[Spec, View]) step(ctx context.Context, r *record[Spec]) {
 // act does what the record's state calls for. A record at rest gets here to be repaired.
 func (t *table[Spec, View]) act(ctx context.Context, r *record[Spec]) (next host.State, built bool, err error) {
 	if r.State == host.Deleting {
-		if err := t.driver.remove(ctx, r); err != nil {
+		if err := t.driver.Remove(ctx, r); err != nil {
 			return host.Failed, false, fmt.Errorf("could not be deleted; delete it again once this is fixed: %w", err)
 		}
 		return host.Deleted, false, nil
 	}
-	next, err = t.driver.ensure(ctx, r)
+	next, err = t.driver.Ensure(ctx, r)
 	if r.drift != nil && err == nil {
-		if left := t.driver.inspect(ctx, r).problems; left != nil {
+		if left := t.driver.Inspect(ctx, r).problems; left != nil {
 			err = errors.New("could not be repaired: " + strings.Join(left, "; "))
 		}
 	}
@@ -124,7 +124,7 @@ func (t *table[Spec, View]) act(ctx context.Context, r *record[Spec]) (next host
 	case r.State != host.Creating || ctx.Err() != nil:
 		return host.Failed, r.Built, err
 	}
-	if leftover := t.driver.remove(ctx, r); leftover != nil {
+	if leftover := t.driver.Remove(ctx, r); leftover != nil {
 		err = fmt.Errorf("%w; the rollback failed too, so delete it: %w", err, leftover)
 	}
 	return host.Failed, false, err

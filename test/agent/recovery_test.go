@@ -210,6 +210,18 @@ func TestQEMUWithADeadMonitorIsNeitherDoubledNorStuck(t *testing.T) {
 	require.Empty(t, h.ChildrenLike("qemu-system"))
 }
 
+func TestLostImageIsImportedAgainOnlyAsItWas(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, watchful)
+	source := h.Path("disks/source.raw")
+	h.Sh("truncate -s 1M " + source)
+	image := rig.Make(h, h.Images(), host.ImageRequest{Name: "base", Source: source})
+	h.Sh("truncate -s 2M " + source + "; rm -r " + h.Path("data/images", image.ID))
+	h.AwaitLog(`msg=failed kind=image .*` + image.SHA256)
+	h.Sh("truncate -s 1M " + source)
+	h.AwaitLog(`msg="watchdog: repaired" kind=image`)
+}
+
 func TestLostUplinkIsAnErrorUntilItIsBack(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, watchful+"default_interface: lan")

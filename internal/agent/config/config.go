@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -184,7 +185,7 @@ func (c *Config) settlePaths(base string) error {
 		settle(path)
 	}
 	if c.Storage.AllowedDirs == nil {
-		c.Storage.AllowedDirs = []string{filepath.Join(c.Database.Path, "disks")}
+		c.Storage.AllowedDirs = []string{c.defaultDisksDir()}
 	}
 	for i := range c.Storage.AllowedDirs {
 		settle(&c.Storage.AllowedDirs[i])
@@ -215,6 +216,20 @@ func (c *Config) check() error {
 		return errors.New("dhcp.dns takes IPv4 addresses only")
 	case slices.ContainsFunc(c.DNS.Upstreams, func(ip netip.Addr) bool { return !ip.Is4() }):
 		return errors.New("dns.upstreams takes IPv4 addresses only")
+	}
+	return nil
+}
+
+func (c *Config) defaultDisksDir() string { return filepath.Join(c.Database.Path, "disks") }
+
+// MakeDirs makes the agent's own directory, and the one for users' disks if it is the default.
+func (c *Config) MakeDirs() error {
+	dir := c.Database.Path
+	if slices.Contains(c.Storage.AllowedDirs, c.defaultDisksDir()) {
+		dir = c.defaultDisksDir()
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("database.path: %w", err)
 	}
 	return nil
 }

@@ -66,9 +66,7 @@ ask_for_lease() {
 	have dhclient && [ ! -d /run/NetworkManager ] || return 0
 	! have udevadm || udevadm settle -t 30 || true # it may rename the NIC
 	find_nic "$1"
-	scope=
-	[ ! -d /run/systemd/system ] || scope="systemd-run -q --scope" # to outlive the guest agent
-	$scope dhclient -4 -pf "/run/dhclient.$nic.pid" -lf "/run/dhclient.$nic.leases" "$nic" </dev/null >/dev/null 2>&1 ||
+	dhclient -4 -pf "/run/dhclient.$nic.pid" -lf "/run/dhclient.$nic.leases" "$nic" </dev/null >/dev/null 2>&1 ||
 		{ echo "dhclient failed on $nic" >&2; exit 1; }
 }
 
@@ -92,6 +90,8 @@ grow_root() {
 	esac
 }
 
+# What is left running must not end with the guest agent's service.
+[ ! -w /sys/fs/cgroup/cgroup.procs ] || echo $$ >/sys/fs/cgroup/cgroup.procs || true
 set_entropy
 set_time
 set_names
@@ -103,10 +103,15 @@ done
 for pair; do
 	await "the guest did not take ${pair#*=}; it needs dhclient, or to ask for DHCP on a new NIC" grep -qwF "${pair#*=}" /proc/net/fib_trie
 done
-grow_root
-rm /.drover-reseed
 sync
-if read -r units 2>/dev/null </run/drover-units; then
+
+# The clone has its identity, and need not wait for the rest.
+(
+	set +e
+	read -r pid _ </proc/self/stat
+	renice -n 10 -p "$pid"
+	grow_root
 	# shellcheck disable=SC2086
-	systemctl --no-block restart $units
-fi
+	! read -r units </run/drover-units || systemctl --no-block restart $units
+	rm /.drover-reseed
+) </dev/null >/run/drover-clone.log 2>&1 &

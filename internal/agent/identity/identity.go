@@ -23,6 +23,14 @@ var (
 	assignScript string
 )
 
+// EndMark goes to the serial port, if the guest has one, as a Command ends. Watching for it spares the guest
+// the questions about whether it has, which under emulation slow it down.
+const EndMark = "drover: script ended"
+
+func shell(script string, args ...string) []string {
+	return append([]string{"/bin/sh", "-c", `trap 'echo "` + EndMark + `" 2>/dev/null >/dev/ttyS0 || true' EXIT` + "\n" + script}, args...)
+}
+
 // Command is to be run as root in the guest. Its Stdin is secret.
 type Command struct {
 	Argv  []string
@@ -31,7 +39,7 @@ type Command struct {
 
 // Strip waits for the boot to end, and leaves the guest ready to be saved.
 func Strip() Command {
-	return Command{[]string{"/bin/sh", "-c", stripScript, "drover-strip"}, reseedProgram()}
+	return Command{shell(stripScript, "drover-strip"), reseedProgram()}
 }
 
 // Clone is what a restored guest is to become.
@@ -68,7 +76,7 @@ func Assign(c Clone) (Command, error) {
 		disk = "grow"
 	}
 	hostName, _, _ := strings.Cut(c.Name, ".")
-	argv := []string{"/bin/sh", "-c", assignScript, "drover-assign", strconv.FormatInt(time.Now().Unix(), 10), hostName, c.InstanceID, disk}
+	argv := shell(assignScript, "drover-assign", strconv.FormatInt(time.Now().Unix(), 10), hostName, c.InstanceID, disk)
 	for _, nic := range c.NICs {
 		argv = append(argv, fmt.Sprintf("%s=%s", nic.MAC, nic.IP))
 	}

@@ -141,7 +141,7 @@ func filter(v VPC, hosts []netip.Addr) fw.Table {
 		{Name: "from_guest", Rules: guestRules(lengths)},
 		{Name: "from_outside", Rules: outsideRules()},
 		{Name: "to_tunnel", Rules: routerRules(v)},
-		{Name: "to_uplink", Rules: uplinkRules()},
+		{Name: "to_uplink", Rules: uplinkRules(v.AgentPorts)},
 		// A request too short to name its client is dropped too: the name could be in a later fragment.
 		{Name: "dhcp_client", Rules: []fw.Rule{fw.When(fw.In(macSet, fw.InLink, fw.DHCPClientMAC), fw.Return), fw.Drop}},
 	}}
@@ -191,15 +191,17 @@ func outsideRules() []fw.Rule {
 	}
 }
 
-// uplinkRules keep a guest on the host's bridge away from the hosts' ports and from every tunnel.
-func uplinkRules() []fw.Rule {
-	return []fw.Rule{
+// uplinkRules keep a guest on the host's bridge away from the agents and from every tunnel.
+// Otherwise it is a machine on that network like any other.
+func uplinkRules(agentPorts []uint16) []fw.Rule {
+	rules := []fw.Rule{
 		fw.When(fw.DestinationIP.Within(linkLocal), fw.Drop),
 		fw.When(fw.UDPTo(link.VXLANPort), fw.Drop),
-		fw.When(fw.NotIn(hostSet, fw.DestinationIP), fw.Accept),
-		fw.When(fw.Protocol(uint8(ICMP)), fw.Accept),
-		fw.When(fw.TCPUnderWay, fw.Accept),
 	}
+	for _, port := range agentPorts {
+		rules = append(rules, fw.When(fw.In(hostSet, fw.DestinationIP), fw.TCPTo(port), fw.Drop))
+	}
+	return append(rules, fw.Accept)
 }
 
 // routerRules let the gateway deliver to guests on other hosts. Those hosts have the same gateway and would keep

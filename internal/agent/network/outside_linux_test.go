@@ -271,12 +271,14 @@ func TestDriftOfTheWayOutIsFoundAndMended(t *testing.T) {
 	}
 }
 
-func TestBridgedGuestReachesTheNetworkButNotTheHost(t *testing.T) {
+func TestBridgedGuestReachesTheNetworkButNotTheAgent(t *testing.T) {
 	t.Parallel()
 	r, v := newRig(t), plan("vp", Bridged)
 	internet := newInternet(r)
 	v.Subnets[0].CIDR, v.Subnets[0].InterfaceIP, v.Subnets[0].MTU = cidr("192.0.2.0/24"), ip("192.0.2.100"), 1500
 	port := addPort(&v, 0, "192.0.2.101")
+	v.AgentPorts = []uint16{8080}
+	r.serve(r.ns, 8080)
 	r.ensure(v)
 	guest := r.guest(v, port)
 	for _, ns := range []*os.File{internet, r.ns, guest} {
@@ -285,7 +287,8 @@ func TestBridgedGuestReachesTheNetworkButNotTheHost(t *testing.T) {
 	r.connect(guest, "192.0.2.254:80")
 	r.connect(r.ns, "192.0.2.101:80")
 	r.run(guest, "ip route add 169.254.0.0/16 via 192.0.2.254")
-	r.unreachable(guest, "192.0.2.1:80", "169.254.169.253:80")
+	r.connect(guest, "192.0.2.1:80")
+	r.unreachable(guest, "192.0.2.1:8080", "169.254.169.253:80")
 	r.onlyLastArrives(guest, internet, "192.0.2.254", 4789, 4790)
 }
 

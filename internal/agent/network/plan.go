@@ -12,6 +12,8 @@ type VPC struct {
 	ID   string
 	Name string
 	CIDR netip.Prefix
+	// AgentPorts are TCP ports of the host and its peers that even a bridged guest may not reach.
+	AgentPorts []uint16
 	// Peers are the underlay addresses of the other hosts that carry the VPC.
 	Peers   []netip.Addr
 	Subnets []Subnet

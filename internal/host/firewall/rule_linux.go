@@ -27,8 +27,6 @@ type Field struct {
 	mask   []byte
 }
 
-const tcpSYN, tcpACK = 0x02, 0x10
-
 var (
 	InLink  = Field{kind: nftables.TypeIFName, meta: expr.MetaKeyIIFNAME}
 	OutLink = Field{kind: nftables.TypeIFName, meta: expr.MetaKeyOIFNAME}
@@ -51,7 +49,6 @@ var (
 	arpFormat      = header(nftables.TypeInteger, expr.PayloadBaseNetworkHeader, 0, 6)
 	transport      = Field{kind: nftables.TypeInetProto, meta: expr.MetaKeyL4PROTO}
 	fragmentOffset = Field{base: expr.PayloadBaseNetworkHeader, offset: 6, size: 2, mask: []byte{0x1f, 0xff}}
-	synAndAck      = Field{base: expr.PayloadBaseTransportHeader, offset: 13, size: 1, mask: []byte{tcpSYN | tcpACK}}
 )
 
 var (
@@ -61,8 +58,6 @@ var (
 
 	// LaterFragment matches each piece of a split IPv4 packet but the first.
 	LaterFragment = fragmentOffset.isNot([]byte{0, 0})
-	// TCPUnderWay matches TCP that cannot open a connection.
-	TCPUnderWay = When(Protocol(unix.IPPROTO_TCP), synAndAck.isNot([]byte{tcpSYN}))
 
 	Return = Rule{&expr.Verdict{Kind: expr.VerdictReturn}}
 	Accept = Rule{&expr.Verdict{Kind: expr.VerdictAccept}}
@@ -86,6 +81,11 @@ func UDPFrom(port uint16) Rule {
 // UDPTo matches UDP by its destination port.
 func UDPTo(port uint16) Rule {
 	return When(Protocol(unix.IPPROTO_UDP), DestinationPort.Is(bigEndian(port)))
+}
+
+// TCPTo matches TCP by its destination port.
+func TCPTo(port uint16) Rule {
+	return When(Protocol(unix.IPPROTO_TCP), DestinationPort.Is(bigEndian(port)))
 }
 
 // LinkName is a whole name as a value of InLink or OutLink.

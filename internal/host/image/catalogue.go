@@ -55,7 +55,7 @@ func (c Catalogue) Import(ctx context.Context, id, source, sha256 string, progre
 	if err != nil {
 		return Imported{}, err
 	}
-	if image, err := readManifest(dir); err == nil {
+	if _, image, err := c.find(id); err == nil {
 		return image, checkSum(image.SHA256, sha256)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return Imported{}, err
@@ -84,6 +84,12 @@ func (c Catalogue) Import(ctx context.Context, id, source, sha256 string, progre
 		return Imported{}, err
 	}
 	return image, atomicfile.SyncDir(c.Dir)
+}
+
+// Check says why an image cannot be used.
+func (c Catalogue) Check(id string) error {
+	_, _, err := c.find(id)
+	return err
 }
 
 // receive judges the copy and not the source, which could change in between.

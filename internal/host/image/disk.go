@@ -98,8 +98,12 @@ func (c Catalogue) find(id string) (path string, image Imported, err error) {
 	if err != nil {
 		return "", image, err
 	}
-	if image, err = readManifest(dir); err != nil {
+	path = filepath.Join(dir, contentName)
+	if image, err = readManifest(dir); err == nil {
+		_, err = os.Stat(path)
+	}
+	if err != nil {
 		return "", image, fmt.Errorf("image %s: %w", id, err)
 	}
-	return filepath.Join(dir, contentName), image, nil
+	return path, image, nil
 }
