@@ -153,14 +153,13 @@ func (p *Provider) warm(s *spare) error {
 func (p *Provider) destroySpare(s *spare) error {
 	ctx, cancel := context.WithTimeout(p.running, p.cfg.Timeouts.Delete)
 	defer cancel()
+	op := p.spareOperation(ctx, s)
+	if s.Ready {
+		op.VM.Ref = s.Progress.Ref
+	}
 	// A claim that failed may have left either id in the marker.
 	for _, id := range []string{s.ID, s.Claimant} {
-		op := p.spareOperation(ctx, s)
-		if op.VM.MachineID = id; s.Ready {
-			op.VM.Ref, op.Progress = s.Progress.Ref, Progress{}
-			op.Persist = func(Progress) error { return nil } // Progress.Ref must go on naming the VM
-		}
-		if id == "" || s.Progress.Ref == "" {
+		if op.VM.MachineID = id; id == "" || s.Progress.Ref == "" {
 			continue
 		}
 		if err := p.call(ctx, opDeleteVM, func() error { return p.cfg.Backend.DeleteVM(ctx, op) }); err != nil {

@@ -133,3 +133,20 @@ func TestSparesAreNeverSharedOrLeaked(t *testing.T) {
 		})
 	}
 }
+
+func TestRemovalOfASpareResumesWhereItWas(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.keepSpares(1)
+		var resumed []string
+		w.backend.stage(during(opDeleteVM, func(ctx context.Context, op *Operation) error {
+			resumed = append(resumed, op.Progress.Task)
+			if err := op.Save(Progress{Ref: op.VM.Ref, Task: "destroying"}); err != nil {
+				return err
+			}
+			return hang(ctx, op)
+		}))
+		w.keepSpares(0)
+		w.restart()
+		require.Equal(t, []string{"", "destroying"}, resumed)
+	})
+}
