@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 
 	"drover/internal/provider"
 	"drover/internal/pve"
@@ -16,6 +19,8 @@ const (
 	// taskDestroying says that the VM was ours and stopped, and that its destroy may have been sent.
 	taskDestroying = "destroying"
 )
+
+var cleanUpFailure = regexp.MustCompile(`timeout|timed out|error`)
 
 // outcome is what became of a VMID once no clone of ours is working on it.
 type outcome int
@@ -37,6 +42,8 @@ type cloning struct {
 	vm *vm
 	// untracked says that a clone may have begun whose task is not known.
 	untracked bool
+	// undoing says that the operation wants the VM gone.
+	undoing bool
 	// failure is how the latest clone failed, and seen is the VM's configuration once one has succeeded.
 	failure error
 	seen    pve.VMConfig
@@ -99,15 +106,37 @@ func (c *cloning) settle(ctx context.Context) (result outcome, err error) {
 	}
 
 	c.seen, err = c.vm.look(ctx)
-	unfinished := errors.Is(err, errHidden) || errors.Is(err, errUndecided) || err == nil && c.seen.Lock == "clone"
+	unfinished := c.isUnfinished(err)
 	// A clone's first moments leave no trace, and its last ones leave it unlocked on the template's node.
 	if c.untracked && !succeeded && (unfinished || errors.Is(err, errVacant) || err == nil) {
 		if err := c.awaitUntracked(ctx); err != nil && (unfinished || !pve.IsNodeDown(err)) {
 			return 0, err
 		}
-		c.seen, err = c.vm.look(ctx)
+		if c.seen, err = c.vm.look(ctx); c.isUnfinished(err) && !unfinished {
+			return 0, passing{fmt.Errorf("a clone may just have begun on VMID %d", c.vm.at.ID)}
+		}
 	}
-	return c.judge(succeeded, err)
+	if result, err = c.judge(succeeded, err); err == nil && result != cloned {
+		c.warnOfFailedClone()
+	}
+	return result, err
+}
+
+// isUnfinished says that a look may have met a clone at work.
+func (c *cloning) isUnfinished(sight error) bool {
+	return errors.Is(sight, errHidden) || errors.Is(sight, errUndecided) || sight == nil && c.seen.Lock == "clone"
+}
+
+// warnOfFailedClone is needed because a clone that fails goes on if it cannot free the disks that it has made.
+func (c *cloning) warnOfFailedClone() {
+	failed, known := errors.AsType[*pve.TaskError](c.failure)
+	complaint := func(line string) bool { return !strings.HasPrefix(line, "TASK ") && cleanUpFailure.MatchString(line) }
+	switch {
+	case known && len(failed.Log) == 0, isForgotten(c.failure), c.untracked && c.op.Progress.Task == "":
+		c.vm.warnOfDisks("a clone may have failed, and its log is not known")
+	case known && slices.ContainsFunc(failed.Log, complaint):
+		c.vm.warnOfDisks("a clone failed, and so did its clean-up")
+	}
 }
 
 // judge reads the result of a look that was taken with none of our clones at work on the VMID.
@@ -121,8 +150,11 @@ func (c *cloning) judge(succeeded bool, sight error) (outcome, error) {
 		return lost, nil
 	case succeeded || sight != nil && !unclear:
 		return cloned, sight
-	case sight == nil && c.seen.Lock == "clone", unclear && pve.IsWorkerLost(c.failure):
+	case sight == nil && c.seen.Lock == "clone":
 		return 0, final{fmt.Errorf("a clone was cut short and left VM %d locked; %s", c.vm.at.ID, c.vm.rootRemedy())}
+	case unclear && pve.IsWorkerLost(c.failure) && !c.undoing:
+		// An undo does not wait for the VMID to be free: its next owner would look the same.
+		return 0, final{fmt.Errorf("a clone was cut short, and may have left VM %d locked; %s", c.vm.at.ID, c.doubtfulRemedy())}
 	case sight == nil && failed && !isCollision(c.failure):
 		return broken, nil
 	case sight == nil:
@@ -130,10 +162,14 @@ func (c *cloning) judge(succeeded bool, sight error) (outcome, error) {
 	}
 	if c.untracked || !isCollision(c.failure) {
 		c.log.Warn("giving up a VMID that is either somebody else's or the remains of a failed clone",
-			"machine", c.op.VM.MachineID, "vmid", c.vm.at.ID,
-			"remedy", fmt.Sprintf("if `qm config %d` names this machine or says 'qmclone temporary file', and %s", c.vm.at.ID, c.vm.rootRemedy()))
+			"machine", c.op.VM.MachineID, "vmid", c.vm.at.ID, "remedy", c.doubtfulRemedy())
 	}
 	return lost, nil
+}
+
+// doubtfulRemedy is for a VMID that may as well be somebody else's.
+func (c *cloning) doubtfulRemedy() string {
+	return fmt.Sprintf("if `qm config %d` names this machine or says 'qmclone temporary file', and %s", c.vm.at.ID, c.vm.rootRemedy())
 }
 
 // awaitUntracked waits for all the clones that the token has under way, since no task says which VMID it makes.

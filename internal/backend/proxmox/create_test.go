@@ -191,8 +191,10 @@ func TestKilledCloneIsReportedWithTheCommandThatClearsIt(t *testing.T) {
 		r.InjectTask(sim.TaskFault{Type: "qmclone", Kill: true, Schedule: once()})
 		op := r.creation("pve1")
 		assert.ErrorContains(t, r.CloneVM(r.ctx, op), command)
-		assert.ErrorContains(t, r.rollBack(op), command)
+		r.must(r.rollBack(op))
+		assert.Contains(t, r.logs.String(), command+" --destroy-unreferenced-disks 1")
 		r.must(r.RemoveVM(100))
+		r.addStranger(100, "pve1", "")
 		r.must(r.rollBack(op))
 	})
 }

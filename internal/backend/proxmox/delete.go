@@ -17,6 +17,7 @@ func (b *Backend) DeleteVM(ctx context.Context, op *provider.Operation) error {
 		return err
 	}
 	defer c.release()
+	c.undoing = true
 	if c.vm == nil {
 		if op.VM.Ref == "" {
 			return nil
@@ -43,6 +44,9 @@ func (b *Backend) DeleteVM(ctx context.Context, op *provider.Operation) error {
 // destroy makes one attempt to stop and destroy the VM, whose VMID the caller holds. It returns nil if the VM is gone.
 func (v *vm) destroy(ctx context.Context, op *provider.Operation) error {
 	err := v.stopAndDestroy(ctx, op)
+	if (err == nil || errors.Is(err, errGone)) && op.Progress.Task == taskDestroying {
+		v.warnOfDisks("the log of its destroy could not be read")
+	}
 	switch {
 	case err == nil, errors.Is(err, errVacant):
 		v.vmids.note(v.at.ID, false)
@@ -101,6 +105,7 @@ func (v *vm) stopAndDestroy(ctx context.Context, op *provider.Operation) error {
 	if _, err := v.lookToDestroy(ctx); err != nil {
 		return err
 	}
+	v.disksAccounted = false
 	task, err := v.api.Destroy(ctx, v.at)
 	if err != nil {
 		return err
@@ -144,7 +149,9 @@ func (v *vm) awaitDestroy(ctx context.Context, task pve.UPID) error {
 		return err
 	}
 	// A disk that could not be freed shows nowhere but here.
-	for _, line := range v.taskLog(ctx, task) {
+	log := v.taskLog(ctx, task)
+	v.disksAccounted = len(log) > 0
+	for _, line := range log {
 		if _, rest, ok := strings.Cut(line, "Could not remove disk '"); ok {
 			volume, _, _ := strings.Cut(rest, "'")
 			v.log.Warn("VM was destroyed, but one of its disks is left", "machine", v.owner.MachineID, "vmid", v.at.ID,

@@ -30,6 +30,8 @@ type vm struct {
 	*Backend
 	owner provider.VM
 	at    pve.VM
+	// disksAccounted says that the disks which the latest destroy or failed clone may have left have been reported.
+	disksAccounted bool
 }
 
 func (b *Backend) handle(owner provider.VM) (*vm, error) {
@@ -123,7 +125,18 @@ func (v *vm) checkOccupied(ctx context.Context) error {
 
 // rootRemedy is for the lock of a task that died, which no API token may clear.
 func (v *vm) rootRemedy() string {
-	return fmt.Sprintf("if no task is working on it, root on its node can remove it with: qm unlock %d && qm destroy %[1]d --purge", v.at.ID)
+	// A disk that was being copied is not in the configuration yet.
+	return fmt.Sprintf("if no task is working on it, root on its node can remove it with: qm unlock %d && qm destroy %[1]d --purge"+
+		" --destroy-unreferenced-disks 1", v.at.ID)
+}
+
+// warnOfDisks is for a task that may have left disks. With their VM gone, a token scoped to a pool cannot list them.
+func (v *vm) warnOfDisks(cause string) {
+	if !v.disksAccounted {
+		v.disksAccounted = true
+		v.log.Warn("disks may be left without a VM", "machine", v.owner.MachineID, "vmid", v.at.ID, "cause", cause, "remedy",
+			fmt.Sprintf("as root on %s: pvesm free each volume in `pvesm list STORAGE --vmid %d` that no guest uses", v.at.Node, v.at.ID))
+	}
 }
 
 // mark records in the description whether the VM serves a cluster.
