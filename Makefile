@@ -10,7 +10,7 @@ MAKEFLAGS += --no-builtin-rules
 # Tests run programs that live here, and Debian leaves it off a user's PATH.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build run test test-full test-kubernetes bench lint generate guests guest-debian guest-node clean
+.PHONY: build run test test-full test-kubernetes bench campaign lint generate guests guest-debian guest-node clean
 # Two apt-get runs at once would fail on each other's locks.
 .NOTPARALLEL:
 
@@ -45,6 +45,12 @@ CHURN ?= 20s
 bench: guests guest-debian
 	@scripts/packages qemu bench
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 $(BENCHFLAGS) ./test/bench -churn $(CHURN)
+
+SEED  ?= 1
+SEEDS ?= 1000
+
+campaign:
+	GOGC=800 nice go test -v -count=1 -timeout 0 ./test/campaign/provider -seed $(SEED) -seeds $(SEEDS)
 
 lint:
 	go build ./...

@@ -257,6 +257,13 @@ func (c *Cluster) RemoveVM(vmid int) error {
 	})
 }
 
+// FreeVolumes removes every volume that is named for a VMID, as root can.
+func (c *Cluster) FreeVolumes(vmid int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.volumes, func(_ volumeKey, volume *Volume) bool { return volume.Owner == vmid })
+}
+
 // SetAgent says how a VM's agent behaves. VMID zero sets it for all VMs, future ones too, that have no setting of their own.
 func (c *Cluster) SetAgent(vmid int, agent Agent) error {
 	if vmid != 0 {
