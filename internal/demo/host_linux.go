@@ -12,9 +12,8 @@ import (
 	"strings"
 
 	"drover/api/host"
+	"drover/internal/pve/sim/qemuguest"
 )
-
-const tinyGuest = "build/guests/tiny.qcow2"
 
 var agentReady = regexp.MustCompile(`msg="serving the API" addr=(\S+)`)
 
@@ -31,7 +30,7 @@ func OnHost(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	image, err := findGuest(drover)
+	image, err := qemuguest.FindImage("")
 	if err != nil {
 		return err
 	}
@@ -106,16 +105,4 @@ func findAgent(drover string) (string, error) {
 		}
 	}
 	return "", errors.New("no drover-agent beside this program or on PATH; run make build")
-}
-
-func findGuest(drover string) (string, error) {
-	here, _ := os.Getwd() // without one, the program's directory is still searched
-	for _, dir := range []string{here, filepath.Dir(drover)} {
-		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-			if path, err := filepath.EvalSymlinks(filepath.Join(dir, tinyGuest)); err == nil {
-				return path, nil
-			}
-		}
-	}
-	return "", errors.New("no " + tinyGuest + " in or above the working directory or this program's; run make guests")
 }

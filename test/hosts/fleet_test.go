@@ -78,6 +78,19 @@ func TestPeersFollowTheFileEvenOnAHostThatWasAway(t *testing.T) {
 	awaitPeers("b")
 }
 
+func TestNATFollowsTheFile(t *testing.T) {
+	t.Parallel()
+	f := tinyFleet(t, "")
+	for _, nat := range []bool{true, false} {
+		f.Network = fmt.Sprintf("{nat: %t}", nat)
+		p := rig.StartProvider(t, "--hosts", f.File())
+		vpc, err := f.Hosts["a"].VPCs().Get(t.Context(), host.Ref{Name: "drover"})
+		require.NoError(t, err)
+		require.Equal(t, nat, vpc.NAT)
+		p.Kill()
+	}
+}
+
 func TestContract(t *testing.T) {
 	testenv.Full(t)
 	f := tinyFleet(t, roomy, roomy)

@@ -34,6 +34,8 @@ type Network struct {
 	DNS         []netip.Addr `yaml:"dns"`
 	// AllowedSources are further ranges that guests may send from, such as their pods'.
 	AllowedSources []netip.Prefix `yaml:"allowed_sources"`
+	// NAT lets guests reach the outside, and so their cluster, under their host's address. Nil leaves it as it is.
+	NAT *bool `yaml:"nat"`
 	// RoutingDaemon leaves the tunnels' forwarding tables to something else.
 	RoutingDaemon bool `yaml:"routing_daemon"`
 }
@@ -58,8 +60,8 @@ func (n *Network) settle() error {
 		return fmt.Errorf("interface_ip %s is not in %s", n.InterfaceIP, n.CIDR)
 	case n.Gateway.IsValid() && !n.CIDR.Contains(n.Gateway):
 		return fmt.Errorf("gateway %s is not in %s", n.Gateway, n.CIDR)
-	case n.Mode == modeBridge && (n.VXLANID != 0 || n.RoutingDaemon):
-		return errors.New("vxlan_id and network.routing_daemon do not apply in bridge mode")
+	case n.Mode == modeBridge && (n.VXLANID != 0 || n.RoutingDaemon || n.NAT != nil):
+		return errors.New("vxlan_id, network.nat and network.routing_daemon do not apply in bridge mode")
 	case n.VXLANID < 0 || n.VXLANID > maxVXLANID:
 		return fmt.Errorf("vxlan_id must be from 1 to %d", maxVXLANID)
 	}

@@ -62,6 +62,11 @@ func (b *Backend) ensureNetwork(ctx context.Context, a *agent) (host.VPC, error)
 	if _, err := ensure(ctx, a.api.Subnets(), network.Subnet, network.subnet(), network.subnetDifferences); err != nil {
 		return vpc, fmt.Errorf("subnet %s: %w", network.Subnet, err)
 	}
+	if network.NAT != nil && vpc.NAT != *network.NAT {
+		if _, err := a.api.ChangeVPC(ctx, vpc.Ref(), host.VPCChange{NAT: network.NAT}); err != nil {
+			return vpc, fmt.Errorf("set nat on vpc %s: %w", want.Name, err)
+		}
+	}
 	if network.Mode != modeVXLAN || slices.Equal(vpc.Peers, want.Peers) {
 		return vpc, nil
 	}

@@ -21,7 +21,7 @@ const (
 // NewFactory returns a maker of guests that boot the qcow2 file image and keep their own changes under dir.
 // An empty image means the one that make guests builds.
 func NewFactory(dir, image string) (func(vmid int) guest.Guest, error) {
-	image, err := findImage(image)
+	image, err := FindImage(image)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +41,9 @@ func NewFactory(dir, image string) (func(vmid int) guest.Guest, error) {
 	}, nil
 }
 
-// findImage returns an absolute path, since an overlay resolves a relative one from its own directory.
-func findImage(image string) (string, error) {
+// FindImage looks for the tiny guest if image is empty. It returns an absolute path, since
+// an overlay resolves a relative one from its own directory.
+func FindImage(image string) (string, error) {
 	if image != "" {
 		if _, err := os.Stat(image); err != nil {
 			return "", fmt.Errorf("guest image: %w", err)
@@ -52,8 +53,7 @@ func findImage(image string) (string, error) {
 	for _, start := range []func() (string, error){os.Getwd, os.Executable} {
 		dir, err := start()
 		for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-			path := filepath.Join(dir, defaultImage)
-			if _, err := os.Stat(path); err == nil {
+			if path, err := filepath.EvalSymlinks(filepath.Join(dir, defaultImage)); err == nil {
 				return path, nil
 			}
 		}

@@ -127,7 +127,7 @@ func TestDefaultImage(t *testing.T) {
 	require.ErrorContains(t, err, "run make guests")
 
 	require.NoError(t, os.WriteFile("tiny.qcow2", nil, 0o644))
-	found, err := findImage("")
+	found, err := FindImage("")
 	require.NoError(t, err)
 	assert.Equal(t, filepath.Join(images, "tiny.qcow2"), found)
 }
