@@ -8,6 +8,8 @@ import (
 
 	"drover/api/host"
 	"drover/internal/agent/identity"
+	"drover/internal/agent/services"
+	"drover/internal/guest/dhcp"
 	"drover/internal/host/qemu"
 )
 
@@ -121,8 +123,8 @@ func (d *vmDriver) restoreClone(ctx context.Context, r *record[vmSpec], warm *re
 			return err
 		}
 	}
-	for _, nic := range r.Spec.NICs {
-		clone.NICs = append(clone.NICs, identity.NIC{MAC: nic.hardwareAddr(), IP: nic.IP})
+	if clone.Leases, err = d.leasesOf(r); err != nil {
+		return err
 	}
 	resumed := time.Now()
 	if err := runWhenReady(ctx, machine, func() (identity.Command, error) { return identity.Assign(clone) }); err != nil {
@@ -131,4 +133,17 @@ func (d *vmDriver) restoreClone(ctx context.Context, r *record[vmSpec], warm *re
 	d.log.Info("restored", "kind", "vm", "name", r.Name, "warm_image", warm.Name,
 		"restore_ms", resumed.Sub(began).Milliseconds(), "identity_ms", time.Since(resumed).Milliseconds())
 	return nil
+}
+
+func (d *vmDriver) leasesOf(r *record[vmSpec]) (leases []dhcp.Lease, err error) {
+	s := d.lockSite(r.Spec.VPC)
+	defer s.Unlock()
+	for _, nic := range r.Spec.NICs {
+		lease, err := s.served.Lease(services.NIC{SubnetID: nic.SubnetID, MAC: nic.hardwareAddr()})
+		if err != nil {
+			return nil, err
+		}
+		leases = append(leases, lease)
+	}
+	return leases, nil
 }

@@ -250,7 +250,7 @@ func TestWarmClonesOfDebian(t *testing.T) {
 			two := h.clone("two", 0)
 			first := h.requireDistinct(one, two)
 			require.Contains(t, h.InGuest("one", "ip route"), "default via 10.20.1.1")
-			require.Contains(t, h.InGuest("one", "df -BG --output=size /"), "20G")
+			h.InGuest("one", "df -BG --output=size / | grep 20G")
 			require.Contains(t, h.InGuest("two", "ssh-keyscan -t ed25519 "+one.Interfaces[0].IP+" | grep ed25519"), first.hostKey)
 			h.InGuest("one", "logger from-the-clone && journalctl | grep from-the-clone")
 			h.destroy("two")

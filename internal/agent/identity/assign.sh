@@ -1,12 +1,13 @@
 #!/bin/sh
 # Runs in a guest that has just been restored. Starting a program is slow under emulation, so it starts few.
-# Arguments: seconds since 1970, host name, cloud-init's instance-id, "grow" or "keep", and MAC=ADDRESS for each NIC.
+# Arguments: seconds since 1970, host name, cloud-init's instance-id, "grow" or "keep", resolv.conf,
+# and for each NIC its MAC, its address and the commands that apply its lease.
 # Standard input: a line each of entropy, machine-id and public host key, then the private key.
 set -eu
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 umask 022
-now=$1 name=$2 instance=$3 disk=$4
-shift 4
+now=$1 name=$2 instance=$3 disk=$4 resolver=$5
+shift 5
 
 have() { command -v "$1" >/dev/null; }
 
@@ -61,13 +62,29 @@ set_host_key() {
 	: >"/var/lib/cloud/instances/$instance/sem/config_ssh"
 }
 
-# Where cloud-init has not run, only NetworkManager takes up a new NIC unasked.
-ask_for_lease() {
-	have dhclient && [ ! -d /run/NetworkManager ] || return 0
+# Where cloud-init has not run, nothing may take up a new NIC. dhclient takes seconds, so the lease is applied ahead of it.
+apply_lease() {
 	! have udevadm || udevadm settle -t 30 || true # it may rename the NIC
 	find_nic "$1"
-	dhclient -4 -pf "/run/dhclient.$nic.pid" -lf "/run/dhclient.$nic.leases" "$nic" </dev/null >/dev/null 2>&1 ||
-		{ echo "dhclient failed on $nic" >&2; exit 1; }
+	while read -r line; do echo "$line $nic"; done >/run/drover-ip <<-END
+		$2
+	END
+	ip -batch /run/drover-ip
+	[ -L /etc/resolv.conf ] || printf %s "$resolver" >/etc/resolv.conf
+	to_renew="$to_renew $nic"
+}
+
+set_network() {
+	to_renew=
+	while [ $# -gt 0 ]; do
+		await "no NIC has $1; the guest must support PCI hot-plug" find_nic "$1"
+		if have dhclient && [ ! -d /run/NetworkManager ]; then
+			apply_lease "$1" "$3"
+		else
+			await "the guest did not take $2; it needs dhclient, or to ask for DHCP on a new NIC" grep -qwF "$2" /proc/net/fib_trie
+		fi
+		shift 3
+	done
 }
 
 # This does what cloud-init would have done. Its growpart takes seconds.
@@ -96,13 +113,7 @@ set_entropy
 set_time
 set_names
 set_host_key
-for pair; do
-	await "no NIC has ${pair%=*}; the guest must support PCI hot-plug" find_nic "${pair%=*}"
-	ask_for_lease "${pair%=*}"
-done
-for pair; do
-	await "the guest did not take ${pair#*=}; it needs dhclient, or to ask for DHCP on a new NIC" grep -qwF "${pair#*=}" /proc/net/fib_trie
-done
+set_network "$@"
 sync
 
 # The clone has its identity, and need not wait for the rest.
@@ -113,5 +124,8 @@ sync
 	grow_root
 	# shellcheck disable=SC2086
 	! read -r units </run/drover-units || systemctl --no-block restart $units
+	for nic in $to_renew; do
+		dhclient -4 -nw -pf "/run/dhclient.$nic.pid" -lf "/run/dhclient.$nic.leases" "$nic"
+	done
 	rm /.drover-reseed
 ) </dev/null >/run/drover-clone.log 2>&1 &

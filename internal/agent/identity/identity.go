@@ -7,13 +7,13 @@ import (
 	_ "embed"
 	"encoding/pem"
 	"fmt"
-	"net"
-	"net/netip"
 	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"drover/internal/guest/dhcp"
 )
 
 var (
@@ -45,15 +45,10 @@ func Strip() Command {
 // Clone is what a restored guest is to become.
 type Clone struct {
 	Name, InstanceID string
-	NICs             []NIC
+	// Leases has one for each NIC, all of which have just been plugged in.
+	Leases []dhcp.Lease
 	// GrowRoot says that the disk is larger than it was.
 	GrowRoot bool
-}
-
-// NIC has just been plugged in, and gets its IP by DHCP.
-type NIC struct {
-	MAC net.HardwareAddr
-	IP  netip.Addr
 }
 
 // Assign holds the present time, so run it at once. The host key is made here, which is quicker than in the guest
@@ -76,9 +71,9 @@ func Assign(c Clone) (Command, error) {
 		disk = "grow"
 	}
 	hostName, _, _ := strings.Cut(c.Name, ".")
-	argv := shell(assignScript, "drover-assign", strconv.FormatInt(time.Now().Unix(), 10), hostName, c.InstanceID, disk)
-	for _, nic := range c.NICs {
-		argv = append(argv, fmt.Sprintf("%s=%s", nic.MAC, nic.IP))
+	argv := shell(assignScript, "drover-assign", strconv.FormatInt(time.Now().Unix(), 10), hostName, c.InstanceID, disk, resolvConf(c.Leases))
+	for _, lease := range c.Leases {
+		argv = append(argv, lease.MAC, lease.IP.String(), ipCommands(lease))
 	}
 	entropy, machineID := random(32), random(16)
 	return Command{argv, fmt.Appendf(nil, "%x\n%x\n%s%s", entropy, machineID, ssh.MarshalAuthorizedKey(publicKey), pem.EncodeToMemory(privateKey))}, nil

@@ -28,7 +28,7 @@ rm -f /etc/ssh/ssh_host_* /var/lib/systemd/random-seed /var/lib/systemd/credenti
 
 # What is loaded now, no clone has to load.
 modprobe virtio_net 2>/dev/null || true
-for program in date grep sleep mkdir ip udevadm dhclient dhclient-script run-parts ifquery; do
+for program in date grep sleep mkdir ip udevadm ifquery; do
 	path=$(command -v $program) || continue
 	cat "$path" >/dev/null 2>&1 || true
 done

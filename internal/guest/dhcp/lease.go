@@ -45,6 +45,12 @@ func (r *Route) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// Lease returns what a host would be told.
+func (s State) Lease(mac string) (Lease, bool) {
+	host, found := s.Host(mac)
+	return s.Subnet.lease(host), found
+}
+
 func (s Subnet) lease(host Host) Lease {
 	lease := Lease{
 		MAC: host.MAC, IP: host.IP, Netmask: s.netmask(), DNS: s.DNS, Seconds: leaseSeconds, MTU: s.MTU, Domain: s.Domain,
