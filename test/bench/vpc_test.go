@@ -2,8 +2,10 @@ package bench
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -53,15 +55,27 @@ func askThenWait(h *rig.Host, vpcs int) {
 }
 
 func (r *vpcRuns) measure(b *testing.B, create func(*rig.Host, int), vpcs int) {
-	h := rig.StartHost(b, "")
+	h := rig.NewHost(b)
+	// As /run is on a real host. The records stay on disk.
+	require.NoError(b, os.Mkdir(h.Path("run"), 0o755))
+	require.NoError(b, syscall.Mount("tmpfs", h.Path("run"), "tmpfs", 0, "mode=755"))
+	h.Start()
 	r.took.time(func() { create(h, vpcs) })
 	var pss float64
-	for pid := range h.Children() {
+	helpers := h.Children()
+	for pid := range helpers {
 		pss += memoryMiB(b, pid, "smaps_rollup", "Pss")
 	}
-	require.NotZero(b, pss, "no helper was found")
+	require.GreaterOrEqual(b, len(helpers), vpcs, "each VPC has a helper")
 	r.helpersMiB.add(pss / float64(vpcs))
 	r.agentMiB.add(memoryMiB(b, h.Pid(), "smaps_rollup", "Pss"))
+
+	// PowerOff cannot remove a mount, nor find the helpers without it.
+	h.Kill()
+	for pid := range helpers {
+		require.NoError(b, syscall.Kill(pid, syscall.SIGKILL))
+	}
+	require.NoError(b, syscall.Unmount(h.Path("run"), syscall.MNT_DETACH))
 	h.PowerOff()
 	time.Sleep(kernelCleanup)
 }
