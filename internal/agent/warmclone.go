@@ -118,17 +118,18 @@ func (d *vmDriver) restoreClone(ctx context.Context, r *record[vmSpec], warm *re
 		return fmt.Errorf("size_gib %d is smaller than the image", disk.SizeGiB)
 	}
 	clone := identity.Clone{Name: r.Name, InstanceID: r.Spec.InstanceID, GrowRoot: size > base.Spec.VirtualBytes}
-	if clone.GrowRoot {
-		if err := machine.GrowDisk(ctx, disk.Dev, size); err != nil {
-			return err
-		}
-	}
 	if clone.Leases, err = d.leasesOf(r); err != nil {
 		return err
 	}
 	resumed := time.Now()
 	if err := runWhenReady(ctx, machine, func() (identity.Command, error) { return identity.Assign(clone) }); err != nil {
 		return fmt.Errorf("give the clone its identity: %w", err)
+	}
+	// Last, or the identity would wait for udev to probe the disk again.
+	if clone.GrowRoot {
+		if err := machine.GrowDisk(ctx, disk.Dev, size); err != nil {
+			return err
+		}
 	}
 	d.log.Info("restored", "kind", "vm", "name", r.Name, "warm_image", warm.Name,
 		"restore_ms", resumed.Sub(began).Milliseconds(), "identity_ms", time.Since(resumed).Milliseconds())

@@ -175,7 +175,7 @@ func TestWarmClonesHaveTheirOwnIdentity(t *testing.T) {
 	}
 
 	first := h.requireDistinct(one, two)
-	require.Equal(t, fmt.Sprintln(2<<30/512), h.InGuest("two", "cat /sys/block/vda/size"))
+	h.InGuest("two", fmt.Sprintf("grep -x %d /sys/block/vda/size", 2<<30/512))
 	h.requireMemorySealed("one")
 
 	_, err = h.WarmImages().Delete(h.Context(), host.Ref{Name: "warm"})

@@ -87,9 +87,12 @@ set_network() {
 	done
 }
 
+disk_has_grown() { read -r now_sectors </sys/block/vda/size && [ "$now_sectors" -gt "$sectors" ]; }
+
 # This does what cloud-init would have done. Its growpart takes seconds.
 grow_root() {
 	[ "$disk" = grow ] && [ -d /etc/cloud ] && [ ! -e /etc/growroot-disabled ] || return 0
+	await "the disk did not grow" disk_has_grown
 	root=$(findmnt -nvro SOURCE,FSTYPE /)
 	device=${root% *}
 	case $device in
@@ -114,6 +117,7 @@ set_time
 set_names
 set_host_key
 set_network "$@"
+read -r sectors </sys/block/vda/size
 sync
 
 # The clone has its identity, and need not wait for the rest.
@@ -121,7 +125,7 @@ sync
 	set +e
 	read -r pid _ </proc/self/stat
 	renice -n 10 -p "$pid"
-	grow_root
+	(grow_root)
 	# shellcheck disable=SC2086
 	! read -r units </run/drover-units || systemctl --no-block restart $units
 	for nic in $to_renew; do

@@ -47,7 +47,7 @@ type Clone struct {
 	Name, InstanceID string
 	// Leases has one for each NIC, all of which have just been plugged in.
 	Leases []dhcp.Lease
-	// GrowRoot says that the disk is larger than it was.
+	// GrowRoot says that the disk will be enlarged once the command has ended.
 	GrowRoot bool
 }
 
