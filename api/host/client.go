@@ -56,6 +56,11 @@ func (c *Client) header() http.Header {
 	return header
 }
 
+// Backup returns the agent's records as they are now, for `drover-agent restore`.
+func (c *Client) Backup(ctx context.Context) ([]byte, error) {
+	return c.send(ctx, http.MethodGet, "/backup", nil, nil)
+}
+
 // send returns the body of a successful reply.
 func (c *Client) send(ctx context.Context, method, path string, query url.Values, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.address(path, query), bytes.NewReader(body))

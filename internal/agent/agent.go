@@ -111,13 +111,13 @@ func (a *Agent) load(path string) (err error) {
 			return err
 		}
 	}
-	return a.layOutSites()
+	return errors.Join(a.reportUnknownVMs(), a.layOutSites())
 }
 
 func (a *Agent) openHost(ctx context.Context) (err error) {
 	cfg := a.cfg
 	a.qemu, err = qemu.NewHost(ctx, qemu.Config{
-		RunDir: cfg.RunDir, StateDir: filepath.Join(cfg.Database.Path, "vms"),
+		RunDir: cfg.RunDir, StateDir: vmsDir(cfg),
 		QMPDir: cfg.QEMU.QMPDir, SerialDir: cfg.QEMU.SerialDir, MonitorDir: cfg.QEMU.MonitorDir, UEFIVarsDir: cfg.QEMU.UEFIVarsDir,
 		Accel: cfg.QEMU.Accel, OVMFCode: cfg.QEMU.OVMFCodePath, OVMFVars: cfg.QEMU.OVMFVarsTemplate, Log: a.log,
 	})

@@ -76,7 +76,8 @@ func (d *imageDriver) Ensure(ctx context.Context, r *record[imageSpec]) (host.St
 }
 
 func (d *imageDriver) CheckUnused(r *record[imageSpec]) error {
-	return cmp.Or(d.VMs.mustGoFirst(vmsOn(r.Name), "image", r.Name), d.WarmImages.mustGoFirst(warmImagesOf(r.Name), "image", r.Name))
+	return cmp.Or(d.VMs.mustGoFirst(vmsOn(r.Name), "image", r.Name), d.WarmImages.mustGoFirst(warmImagesOf(r.Name), "image", r.Name),
+		d.checkNoUnknownVM(r.Name))
 }
 
 func vmsOn(name string) func(*record[vmSpec]) bool {

@@ -208,3 +208,18 @@ func (h *Host) Context() context.Context {
 	h.T.Cleanup(cancel)
 	return ctx
 }
+
+// Reboot is PowerOff, after which the host's own links, routes and firewall are gone too. It does not start the agent.
+func (h *Host) Reboot() {
+	h.T.Helper()
+	h.PowerOff()
+	h.Namespace = testenv.Namespace(h.T, h.T.TempDir(), "self")
+}
+
+// Command runs a subcommand of `drover-agent` on the host to its end, and returns its exit code and output.
+func (h *Host) Command(args ...string) (code int, output string) {
+	h.T.Helper()
+	cmd := exec.Command(testenv.Binary(h.T, "drover-agent"), append(args, "--config", h.Path("agent.yml"))...)
+	p := startWith(h.T, cmd, func() error { return netns.Do(h.Namespace, cmd.Start) })
+	return p.Wait(), p.Log()
+}

@@ -70,7 +70,18 @@ func (vm *VM) serialLogPath() string        { return vm.statePath("serial.log") 
 func (vm *VM) outputPath() string           { return vm.statePath("qemu.log") }
 
 // pidPath is with the disks, so that emptying the run directory cannot lead to a second QEMU.
-func (vm *VM) pidPath() string { return vm.statePath("qemu.pid") }
+func (vm *VM) pidPath() string { return vm.statePath(pidFile) }
+
+const pidFile = "qemu.pid"
+
+// PidIn is Pid for the VM that has this Dir.
+func PidIn(dir string) int {
+	p, err := process.Find(filepath.Join(dir, pidFile))
+	if err != nil {
+		return 0
+	}
+	return p.Pid()
+}
 
 // process returns ErrOff if there is none.
 func (vm *VM) process() (*process.Process, error) {

@@ -1,0 +1,128 @@
+package agent
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"drover/api/host"
+	"drover/test/rig"
+)
+
+func mustRun(t *testing.T, h *rig.Host, args ...string) string {
+	t.Helper()
+	code, output := h.Command(args...)
+	require.Zero(t, code, output)
+	return output
+}
+
+func refusalOf(t *testing.T, h *rig.Host, args ...string) string {
+	t.Helper()
+	code, output := h.Command(args...)
+	require.Equal(t, 1, code, output)
+	return output
+}
+
+func power(t *testing.T, h *rig.Host, vm string, action host.PowerAction, want host.State) {
+	t.Helper()
+	_, err := h.Power(h.Context(), host.Ref{Name: vm}, action, true)
+	require.NoError(t, err)
+	rig.Await(h, h.VMs(), vm, want)
+}
+
+func TestRestoreEndsNoVMAndReportsNewerOnes(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, watchful)
+	h.Network("a")
+	h.Sh("truncate -s 1M " + h.Path("disks/base.raw"))
+	rig.Make(h, h.Images(), host.ImageRequest{Name: "base", Source: h.Path("disks/base.raw")})
+	rig.Make(h, h.VMs(), rig.BlankVM("started", "sn-a"))
+	power(t, h, "started", host.Stop, host.Stopped)
+	rig.Make(h, h.VMs(), rig.BlankVM("deleted", "sn-a"))
+	backup := h.Path("agent.backup")
+	mustRun(t, h, "backup", backup)
+
+	power(t, h, "started", host.Start, host.Running)
+	rig.Unmake(h, h.VMs(), "deleted")
+	request := rig.BlankVM("newer", "sn-a")
+	request.Storage = []host.Disk{{Dev: "vda", Image: "base"}}
+	newer := h.Path("data/vms", rig.Make(h, h.VMs(), request).ID)
+	qemus := h.ChildrenLike("qemu-system")
+	require.Contains(t, refusalOf(t, h, "restore", backup, "--disconnect-unknown"), "locked by another process")
+	h.Kill()
+	require.Contains(t, refusalOf(t, h, "backup", backup), "connection refused")
+	require.Contains(t, refusalOf(t, h, "restore", backup, "--disconnect-unknown"), "already holds state")
+
+	h.Sh("cd " + h.Dir + "; rm data/agent.db; mv data/agent.db.key kept.key")
+	require.Contains(t, refusalOf(t, h, "restore", backup), "put the key")
+	h.Sh("printf %064d 0 >" + h.Path("data/agent.db.key"))
+	require.Contains(t, refusalOf(t, h, "restore", backup), "not the one it was stored with")
+	require.NoError(t, os.Rename(h.Path("kept.key"), h.Path("data/agent.db.key")))
+	require.Contains(t, refusalOf(t, h, "restore", h.Path("agent.yml")), "not a Drover backup")
+	require.Contains(t, refusalOf(t, h, "restore", backup), "would lose their network")
+	require.NoFileExists(t, h.Path("data/agent.db"))
+	require.Contains(t, mustRun(t, h, "restore", backup, "--disconnect-unknown"), newer+" (running")
+
+	h.Start()
+	h.AwaitLog(`a VM has no record.* dir=` + newer)
+	rig.Await(h, h.VMs(), "started", host.Running)
+	require.Contains(t, rig.Await(h, h.VMs(), "deleted", host.Failed).Error, "open disk vda")
+	awaitPatrols(t, h, 2)
+	_, err := h.DestroyVM(h.Context(), host.Ref{Name: "deleted"})
+	require.NoError(t, err)
+	rig.Await(h, h.VMs(), "deleted", host.Deleted)
+	_, err = h.Images().Delete(h.Context(), host.Ref{Name: "base"})
+	require.Equal(t, http.StatusConflict, host.StatusOf(err))
+	require.ErrorContains(t, err, newer)
+	require.Equal(t, qemus, h.ChildrenLike("qemu-system"))
+	require.FileExists(t, newer+"/vda.qcow2")
+}
+
+func TestBackupOverMutualTLS(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	served, client := ca.Issue(t), ca.Issue(t)
+	h := rig.NewHost(t)
+	h.API = fmt.Sprintf(`{address: "", port: 8080, tls: {cert: %q, key: %q, client_ca: %q}}`, served.CertFile, served.KeyFile, ca.CertFile)
+	h.Start()
+	require.Contains(t, refusalOf(t, h, "backup", h.Path("backup")), "pass --cert and --key")
+	args := []string{"backup", h.Path("backup"), "--cert", client.CertFile, "--key", client.KeyFile}
+	mustRun(t, h, args...)
+	require.Equal(t, "600\n", h.Sh("stat -c %a "+h.Path("backup")))
+
+	h.Sh(fmt.Sprintf("sed -i 's|%s|%s|; s|%s|%s|' %s", served.CertFile, client.CertFile, served.KeyFile, client.KeyFile, h.Path("agent.yml")))
+	require.Contains(t, refusalOf(t, h, args...), "certificate is not api.tls.cert")
+}
+
+// The samples must open for as long as Drover claims to read their format. Add new ones; never regenerate these.
+func TestStoredFormatsStillOpen(t *testing.T) {
+	t.Parallel()
+	for name, install := range map[string]func(*testing.T, *rig.Host){
+		"database": func(_ *testing.T, h *rig.Host) {
+			h.Sh("gunzip <testdata/agent-format-1.db.gz >" + h.Path("data/agent.db"))
+		},
+		"backup": func(t *testing.T, h *rig.Host) { mustRun(t, h, "restore", "testdata/backup-format-1.gz") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := rig.StartHost(t, impatient)
+			h.Kill()
+			h.Sh("rm " + h.Path("data/agent.db") + "; printf %064d 0 >" + h.Path("data/agent.db.key"))
+			install(t, h)
+			h.Start()
+			require.True(t, rig.Await(h, h.VPCs(), "vp-a", host.Running).NAT)
+			require.Equal(t, "10.20.1.0/24", rig.Await(h, h.Subnets(), "sn-a", host.Running).CIDR)
+			require.Equal(t, "443", rig.Await(h, h.SecurityGroups(), "web", host.Running).Ingress[0].Ports)
+			require.Equal(t, 2222, rig.Await(h, h.PortForwards(), "ssh", host.Running).HostPort)
+			require.Equal(t, "192.0.2.40", rig.Await(h, h.FloatingIPs(), "www", host.Running).IP)
+			require.Equal(t, []string{"web"}, rig.Await(h, h.VMs(), "vm", host.Stopped).Interfaces[0].SecurityGroups)
+			image, err := h.Images().Get(h.Context(), host.Ref{Name: "base"})
+			require.NoError(t, err)
+			require.EqualValues(t, 1<<20, image.VirtualBytes)
+			h.Sh("grep -r 'sample user-data' " + h.Path("run/metadata"))
+		})
+	}
+}
