@@ -110,7 +110,7 @@ func runWhenReady(ctx context.Context, machine *qemu.VM, command func() (identit
 	}
 	switch {
 	case err != nil:
-		return fmt.Errorf("run a script in the guest: %.500s", cmp.Or(context.Cause(ctx), err))
+		return fmt.Errorf("run a script in the guest: %.500s", cmp.Or(context.Cause(ctx), err).Error())
 	case status.ExitCode != 0 || status.Signal != 0:
 		return fmt.Errorf("the guest's script failed: %q", strings.TrimSpace(string(status.Stderr[max(0, len(status.Stderr)-500):])))
 	}
