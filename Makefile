@@ -10,12 +10,18 @@ MAKEFLAGS += --no-builtin-rules
 # Tests run programs that live here, and Debian leaves it off a user's PATH.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build run test test-full test-kubernetes bench campaign lint generate guests guest-debian guest-node clean
+.PHONY: build dist run test test-full test-kubernetes bench campaign lint generate guests guest-debian guest-node clean
 # Two apt-get runs at once would fail on each other's locks.
 .NOTPARALLEL:
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o build/bin/ ./cmd/...
+
+ARCHITECTURES ?= amd64 arm64
+
+dist:
+	rm -rf dist
+	scripts/dist dist $(ARCHITECTURES)
 
 run: guests build
 	@scripts/packages qemu
@@ -29,14 +35,18 @@ endif
 # -count=1, because the test cache does not see changes to the programs that tests build and run.
 test: guests
 	@scripts/packages qemu test
+	@scripts/tools promtool
 	go test -race -count=1 ./...
 
 test-full: guests guest-debian test-kubernetes
 	@scripts/packages qemu test test-full
+	@scripts/tools promtool helm actionlint
 	DROVER_TEST_FULL=1 go test -race -count=1 -timeout 60m ./...
 
 test-kubernetes: guest-node
 	@scripts/packages qemu test test-kubernetes
+	@scripts/tools helm
+	DROVER_TEST_KUBERNETES=1 scripts/with-kubernetes '$(CLUSTER_PROGRAMS)' go test -v -count=1 -timeout 60m -run InKubernetes ./test/shipping
 	DROVER_TEST_KUBERNETES=1 scripts/with-kubernetes '$(CLUSTER_PROGRAMS)' go test -v -count=1 -timeout 60m ./test/kubernetes
 
 BENCH ?= .

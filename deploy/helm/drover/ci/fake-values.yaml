@@ -1,0 +1,2 @@
+image: {repository: drover, tag: test}
+backend: fake
