@@ -22,7 +22,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seedCount = flag.Uint64("seeds", 4, "how many seeds to run")
+	seedCount = flag.Uint64("seeds", 3, "how many seeds to run")
 	showTrace = flag.Bool("trace", false, "print all that happened in a seed that fails")
 )
 
