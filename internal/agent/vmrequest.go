@@ -18,19 +18,21 @@ import (
 )
 
 const (
-	defaultMemoryMiB, minMemoryMiB = 512, 16
-	maxCPUs                        = 255
-	maxNICs, maxDisks              = 27, 26
-	maxDiskGiB                     = 64 << 10
-	maxUserDataBytes               = 1 << 20
-	maxSSHKeyBytes                 = 16 << 10
-	maxLabelBytes                  = 256 << 10
+	defaultMemoryMiB, minMemoryMiB   = 512, 16
+	maxCPUs                          = 255
+	maxNICs, maxDisks                = 27, 26
+	maxDiskGiB                       = 64 << 10
+	maxUserDataBytes                 = 1 << 20
+	maxSSHKeyBytes                   = 16 << 10
+	maxHashBytes, maxInstanceIDBytes = 512, 128
+	maxLabelBytes                    = 256 << 10
 )
 
+// Lengths are checked apart: a counted repeat is slow to compile, and every helper process would pay for it.
 var (
 	validDev        = regexp.MustCompile(`^[sv]d[a-z]$`)
-	cryptHash       = regexp.MustCompile(`^(\$[!-9;-~]{3,511})?$`)
-	validInstanceID = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9_.-]{0,127})?$`)
+	cryptHash       = regexp.MustCompile(`^(\$[!-9;-~]{3,})?$`)
+	validInstanceID = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9_.-]*)?$`)
 )
 
 // CreateVM stores a VM and starts to build it.
@@ -132,9 +134,9 @@ func encodeSecrets(metadata host.Metadata) ([]byte, error) {
 		return nil, invalid("metadata.user_data has %d bytes, and the limit is %d", len(secrets.UserData), maxUserDataBytes)
 	case len(secrets.SSHKey) > maxSSHKeyBytes || strings.ContainsFunc(secrets.SSHKey, unicode.IsControl):
 		return nil, invalid("metadata.sshkey must be one public key, on one line of at most %d bytes", maxSSHKeyBytes)
-	case !cryptHash.MatchString(secrets.PasswordHash):
+	case len(secrets.PasswordHash) > maxHashBytes || !cryptHash.MatchString(secrets.PasswordHash):
 		return nil, invalid("metadata.password must be a crypt hash, as `openssl passwd -6` prints, never clear text")
-	case !validInstanceID.MatchString(metadata.InstanceID):
+	case len(metadata.InstanceID) > maxInstanceIDBytes || !validInstanceID.MatchString(metadata.InstanceID):
 		return nil, invalid("metadata.instance_id must be at most 128 letters, digits, dots, dashes and underscores")
 	}
 	return json.Marshal(secrets)

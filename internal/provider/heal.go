@@ -24,12 +24,12 @@ var errMayServe = errors.New("it may still run workloads; when it does not, run:
 
 // Recycle has a FAILED machine's VM destroyed and its slot offered again, now and whatever runs on it.
 func (p *Provider) Recycle(id string) (*Machine, error) {
-	m, err := p.Get(id)
-	if err != nil {
+	if _, err := p.Get(id); err != nil {
 		return nil, err
 	}
 	defer p.lock(id)()
-	if m = p.copyOf(id); m.State != Failed {
+	m := p.copyOf(id)
+	if m.State != Failed {
 		return nil, fmt.Errorf("%w: only a failed machine is recycled, and %s is %s", ErrWrongState, id, m.State)
 	}
 	m.Failure.Recycle = true

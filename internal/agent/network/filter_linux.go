@@ -94,6 +94,9 @@ func rangeSet(bits int) string { return fmt.Sprint("sources_", bits) }
 // filter is the VPC's bridge table. Subnets and ports appear only as members of sets. Whatever runs off the end of
 // a chain is dropped.
 func filter(v VPC, hosts []netip.Addr) fw.Table {
+	if len(v.Subnets) == 0 {
+		return fw.Table{Family: nftables.TableFamilyBridge, Name: tableName} // no bridge, so no table
+	}
 	gateways := fw.Set{Name: gatewaySet, Fields: []fw.Field{fw.SourceIP}, Members: []string{addressKey(metadataIP)}}
 	for _, s := range v.Subnets {
 		gateways.Members = append(gateways.Members, addressKey(s.InterfaceIP))
