@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,9 +25,10 @@ func TestUnpackedPackagesRunTheDemo(t *testing.T) {
 		run(t, root, "dpkg-deb", "--extract", name+"_1.0_"+runtime.GOARCH+".deb", ".")
 		assert.Contains(t, read(t, root, "usr/share/bash-completion/completions", name), "__start_"+name)
 	}
+	environment := []string{"PATH=/usr/bin:/bin"}
 	drover := func(args ...string) (int, string) {
 		cmd := exec.Command(filepath.Join(root, "usr/bin/drover"), args...)
-		cmd.Dir, cmd.Env = root, []string{"PATH=/usr/bin:/bin"}
+		cmd.Dir, cmd.Env = root, environment
 		p := rig.Start(t, cmd)
 		return p.Wait(), p.Log()
 	}
@@ -45,12 +45,14 @@ func TestUnpackedPackagesRunTheDemo(t *testing.T) {
 	assert.NotZero(t, code)
 	assert.Regexp(t, "make guests|needs root", output)
 
-	_, help := drover("provider", "--help")
-	variables := submatches(`(?m)^#?DROVER_(\w+)=`, read(t, root, "etc/drover/provider.env"))
+	// The provider reports each variable that it reads, and then refuses the backend.
+	variables := submatches(`(?m)^#?(DROVER_\w+)=`, read(t, root, "etc/drover/provider.env"))
 	require.NotEmpty(t, variables)
 	for _, variable := range variables {
-		assert.Contains(t, help, " --"+strings.ToLower(strings.ReplaceAll(variable, "_", "-"))+" ")
+		environment = append(environment, variable+"=true")
 	}
+	_, output = drover("provider", "--proxmox-backend", "none")
+	assert.ElementsMatch(t, variables, submatches(`is set by \$(\w+)`, output))
 }
 
 // What is not committed is not in the clone.

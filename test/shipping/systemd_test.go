@@ -55,7 +55,7 @@ func TestPackagesUnderSystemd(t *testing.T) {
 	}
 	assert.Equal(t, "# edited", sh("tail -n1 /etc/drover/agent.yml"))
 
-	sh(`sed -i 's/^#DROVER_USE_FAKE/DROVER_USE_FAKE/; $a DROVER_STATE=/var/lib/drover-provider/fake.db' /etc/drover/provider.env
+	sh(`sed -i '/USE_FAKE/s/^#//; $a DROVER_PROVIDER_STATE=/var/lib/drover-provider/fake.db' /etc/drover/provider.env
 		systemctl enable --now drover-provider; ready 9091 || { journalctl -u drover-provider; false; }`)
 	assert.Equal(t, "drover\nroot", sh("stat -c %U /var/lib/drover-provider/fake.db /var/lib/drover/agent.db"))
 
