@@ -35,5 +35,6 @@ func main() {
 	}
 	root.PersistentFlags().StringVar(&configPath, "config", config.DefaultPath, "YAML or JSON configuration file")
 	root.AddCommand(newBackupCommand(&configPath), newRestoreCommand(&configPath))
+	root.AddCommand(newDoctorCommand(&configPath))
 	os.Exit(cli.Run(root))
 }

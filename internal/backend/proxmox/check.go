@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"drover/internal/doctor"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
@@ -25,21 +26,36 @@ type Placement struct {
 // checkup is one run of Check. It gathers every problem, so that one restart is enough to fix them all.
 type checkup struct {
 	*Backend
-	version  int
-	listing  *listing
-	granted  map[string]pve.Privileges
-	reported map[string]bool
-	problems []error
+	version int
+	listing *listing
+	granted map[string]pve.Privileges
+	// templates are those that could be read.
+	templates map[int]source
+	// report is every finding, and problems are those that keep the provider from starting.
+	report   *doctor.Report
+	problems []string
+}
+
+func (b *Backend) newCheckup(report *doctor.Report) *checkup {
+	return &checkup{Backend: b, granted: map[string]pve.Privileges{}, templates: map[int]source{}, report: report}
 }
 
 // Check returns an error for what would fail every Create of a placement, and logs what may pass or can be done without.
 func (b *Backend) Check(ctx context.Context, placements []Placement) error {
-	c := &checkup{Backend: b, granted: map[string]pve.Privileges{}, reported: map[string]bool{}}
+	c := b.newCheckup(&doctor.Report{})
 	err := c.run(ctx, placements)
+	var refusals []error
+	for _, finding := range c.report.Findings {
+		if slices.Contains(c.problems, finding.Message) {
+			refusals = append(refusals, errors.New(finding.Message))
+		} else {
+			c.log.Warn("Proxmox start-up check", "problem", finding.Message)
+		}
+	}
 	if len(c.problems) == 0 && pve.IsUnanswered(err) {
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
-	return errors.Join(append(c.problems, err)...)
+	return errors.Join(append(refusals, err)...)
 }
 
 func (c *checkup) run(ctx context.Context, placements []Placement) (err error) {
@@ -79,7 +95,7 @@ func (c *checkup) checkEndpoints(ctx context.Context) error {
 	}
 	for _, err := range failures {
 		if err != nil {
-			c.warn("an API URL cannot be used: " + err.Error())
+			c.report.Fail("api", "an API URL cannot be used: "+err.Error(), apiFix(err))
 		}
 	}
 	if c.version = versions[working]; c.version < 8 {
@@ -89,12 +105,7 @@ func (c *checkup) checkEndpoints(ctx context.Context) error {
 }
 
 func (c *checkup) checkVMPrivileges(ctx context.Context, placements []Placement) error {
-	needed := []string{"VM.Allocate", "VM.Audit", "VM.Config.CPU", "VM.Config.Memory", "VM.Config.Options", "VM.PowerMgmt"}
-	if c.version == 8 {
-		needed = append(needed, "VM.Monitor")
-	} else {
-		needed = append(needed, "VM.GuestAgent.Unrestricted")
-	}
+	needed := machinePrivileges(c.version)
 	if slices.ContainsFunc(placements, func(p Placement) bool { return p.Type.DiskGiB > 0 }) {
 		needed = append(needed, "VM.Config.Disk")
 	}
@@ -104,7 +115,8 @@ func (c *checkup) checkVMPrivileges(ctx context.Context, placements []Placement)
 		if ok, err := c.has(ctx, "Pool.Audit", paths[0]); err != nil {
 			return err
 		} else if !ok {
-			c.warn("the token lacks Pool.Audit on " + paths[0] + ": VMs without a record are found only if the token sees nothing but that pool")
+			c.report.Warn("privileges", "the token lacks Pool.Audit on "+paths[0]+": VMs without a record are found only if the token sees nothing but that pool",
+				c.grantFix(paths[0]))
 		}
 	}
 	for _, privilege := range needed {
@@ -118,49 +130,58 @@ func (c *checkup) checkVMPrivileges(ctx context.Context, placements []Placement)
 func (c *checkup) checkPlacement(ctx context.Context, p Placement) error {
 	online, member := c.listing.nodes[p.Zone]
 	if !member {
-		c.refuse(fmt.Sprintf("node %q is not in the cluster (%s)", p.Zone, strings.Join(slices.Sorted(maps.Keys(c.listing.nodes)), ", ")))
+		c.refuse("nodes", fmt.Sprintf("node %q is not in the cluster (%s)", p.Zone, strings.Join(slices.Sorted(maps.Keys(c.listing.nodes)), ", ")),
+			"pvecm nodes  # use these names in --nodes and --offerings")
 		return nil
 	}
 	if !online {
-		c.warn("node " + p.Zone + " is offline: its machines cannot be created or changed until it is back")
+		c.report.Fail("nodes", "node "+p.Zone+" is offline: its machines cannot be created or changed until it is back", offlineFix)
 	}
 	template := templateFor(p.Type, p.Zone)
 	if row, ok := c.listing.guests[template]; ok && !c.listing.nodes[row.Node] {
-		c.warn(fmt.Sprintf("template %d is on node %s, which is offline", template, row.Node))
+		c.report.Fail("template", fmt.Sprintf("template %d is on node %s, which is offline", template, row.Node), offlineFix)
 		return nil
 	}
 	src, err := retryBriefly(ctx, func() (source, error) { return c.source(ctx, template) })
 	if err != nil {
-		c.warn(err.Error())
+		c.report.Fail("template", err.Error(), c.templateFix(template))
 		return nil
 	}
+	c.templates[template] = src
 	if !src.config.Template {
-		c.warn(fmt.Sprintf("VM %d is not a template, so its clones are full copies", template))
+		c.report.Warn("template", fmt.Sprintf("VM %d is not a template, so its clones are full copies", template), fmt.Sprint("qm template ", template))
 	}
 	if err := src.reaches(p.Zone); err != nil && online {
-		c.refuse(err.Error())
+		c.refuse("storage", err.Error(), fmt.Sprintf("qm clone %d NEWID --full 1 --storage SHARED && qm template NEWID  # and use that template", template))
+	}
+	if err := c.checkClonePrivileges(ctx, src); err != nil {
+		return err
 	}
 	if c.config.Storage != "" {
 		c.checkTargetStorage(src, p.Zone)
 	}
-	return c.checkClonePrivileges(ctx, src)
+	return nil
 }
 
 func (c *checkup) checkTargetStorage(src source, zone string) {
 	name := c.config.Storage
 	if !slices.ContainsFunc(slices.Collect(maps.Keys(c.listing.storages)), func(s nodeStorage) bool { return s.storage == name }) {
-		c.warn("storage " + name + " cannot be checked: it does not exist, or the token lacks Datastore.Audit on /storage/" + name)
+		if c.granted["/storage/"+name].Has("Datastore.Audit") {
+			c.report.Fail("storage", "--proxmox-storage "+name+" does not exist, or is disabled", storageFix)
+		} else {
+			c.report.Warn("storage", "storage "+name+" cannot be checked: it does not exist, or the token lacks Datastore.Audit on /storage/"+name, c.grantFix("/storage/"+name))
+		}
 		return
 	}
 	for _, node := range []string{src.at.Node, zone} {
 		switch row, ok := c.listing.storages[nodeStorage{node, name}]; {
 		case !ok:
-			c.refuse(fmt.Sprintf("--proxmox-storage %s is not available on node %s", name, node))
+			c.refuse("storage", fmt.Sprintf("--proxmox-storage %s is not available on node %s", name, node), storageFix)
 		case row.Content != "" && !slices.Contains(strings.Split(row.Content, ","), "images"):
-			c.refuse(fmt.Sprintf("--proxmox-storage %s does not hold VM images", name))
+			c.refuse("storage", fmt.Sprintf("--proxmox-storage %s does not hold VM images", name), doctor.Command("pvesm", "set", name, "--content", row.Content+",images"))
 		case row.Shared == 0 && zone != src.at.Node:
-			c.refuse(fmt.Sprintf("--proxmox-storage %s is not shared, so template %d on %s cannot be cloned onto %s: "+
-				"use a shared storage, or give %[4]s a template of its own with template_by_zone", name, src.at.ID, src.at.Node, zone))
+			c.refuse("storage", fmt.Sprintf("--proxmox-storage %s is not shared, so template %d on %s cannot be cloned onto %s: "+
+				"use a shared storage, or give %[4]s a template of its own with template_by_zone", name, src.at.ID, src.at.Node, zone), storageFix)
 		}
 	}
 }
@@ -211,7 +232,8 @@ func (c *checkup) require(ctx context.Context, privilege string, paths ...string
 			return err
 		}
 	}
-	c.refuse(fmt.Sprintf("the token lacks %s on %s, which Proxmox VE %d requires: grant it with pveum acl modify", privilege, paths[0], c.version))
+	c.refuse("privileges", fmt.Sprintf("the token lacks %s on %s, which Proxmox VE %d requires: grant it with pveum acl modify", privilege, paths[0], c.version),
+		c.grantFix(paths[0]))
 	return nil
 }
 
@@ -226,16 +248,7 @@ func (c *checkup) has(ctx context.Context, privilege, path string) (bool, error)
 	return c.granted[path].Has(privilege), nil
 }
 
-func (c *checkup) refuse(problem string) {
-	if !c.reported[problem] {
-		c.problems = append(c.problems, errors.New(problem))
-	}
-	c.reported[problem] = true
-}
-
-func (c *checkup) warn(problem string) {
-	if !c.reported[problem] {
-		c.log.Warn("Proxmox start-up check", "problem", problem)
-	}
-	c.reported[problem] = true
+func (c *checkup) refuse(check, problem, fix string) {
+	c.report.Fail(check, problem, fix)
+	c.problems = append(c.problems, problem)
 }

@@ -1,0 +1,170 @@
+//go:build linux
+
+// Package doctor examines a host and its VMs from outside the agent, so that it also works when the agent does not.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"drover/api/host"
+	"drover/internal/agent/config"
+	"drover/internal/agent/server"
+	"drover/internal/doctor"
+	"drover/internal/store"
+	"drover/internal/tlsconf"
+)
+
+const (
+	askTimeout = 30 * time.Second
+	// repairFix does at once what the watchdog would.
+	repairFix = "systemctl restart drover-agent  # it repairs as it starts, and guests keep running"
+
+	// The database, as the agent names and stamps it.
+	databaseName  = "agent.db"
+	formatOwner   = "drover agent"
+	formatVersion = 1
+)
+
+type examination struct {
+	*doctor.Report
+	cfg *config.Config
+	// api is nil unless the agent answers.
+	api *host.Client
+}
+
+// Examine checks the host, the agent if it runs, and the named VMs.
+func Examine(ctx context.Context, cfg *config.Config, connect func() (*host.Client, error), vms []string, report *doctor.Report) {
+	e := &examination{Report: report, cfg: cfg}
+	e.checkHost(ctx)
+	e.checkCredentials()
+	if e.checkDatabase() {
+		e.checkRunning(ctx, connect, len(vms) == 0)
+	} else {
+		e.checkStartable()
+	}
+	for _, name := range vms {
+		if e.api == nil {
+			e.Fail("vm", name+" cannot be examined without the agent", "systemctl start drover-agent")
+		} else {
+			e.checkVM(ctx, name)
+		}
+	}
+}
+
+func (e *examination) checkCredentials() {
+	api := e.cfg.API
+	if api.TLS.Cert != "" {
+		e.ServerCertificate("api tls", tlsconf.Files{Cert: api.TLS.Cert, Key: api.TLS.Key, CA: api.TLS.ClientCA})
+	}
+	if api.Auth == config.AuthNone && api.TLS.ClientCA == "" {
+		e.Warn("api auth", "api.auth is none: whoever can reach the API controls this host's VMs", "# set api.auth to token")
+	}
+	// NewAccess would write a token file that is missing.
+	if _, err := os.Stat(api.TokenFile); !errors.Is(err, fs.ErrNotExist) {
+		_, err := server.NewAccess(api)
+		e.Passes("api auth", err, "(umask 077; openssl rand -hex 32 >"+doctor.Command(api.TokenFile)+")  # and give it to the callers")
+	}
+}
+
+// checkDatabase returns whether an agent has it open.
+func (e *examination) checkDatabase() (locked bool) {
+	path := filepath.Join(e.cfg.Database.Path, databaseName)
+	found, err := doctor.OnCopy(path, func(duplicate string) error {
+		db, err := store.OpenBolt(duplicate)
+		if err != nil {
+			return err
+		}
+		return errors.Join(store.ClaimFormat(db, formatOwner, formatVersion), db.Close())
+	})
+	switch locked = errors.Is(err, doctor.ErrLocked); {
+	case locked:
+	case err != nil:
+		e.Fail("database", path+": "+err.Error(), "drover-agent restore --help  # move the file away and restore a backup, unless the cause is the version or the user")
+	case found:
+		e.OK("database", path+" can be opened")
+	default:
+		e.OK("database", path+" will be made")
+	}
+	if _, err := os.Stat(path + ".key"); err == nil {
+		_, err := store.ReadSealer(path + ".key")
+		e.Passes("database", err, doctor.Comment("put "+path+".key back from your backup"))
+	}
+	return locked
+}
+
+func (e *examination) checkStartable() {
+	e.Warn("agent", "it does not run, so its resources are not checked", "systemctl start drover-agent || journalctl -u drover-agent -n 100")
+	api, metrics := e.cfg.API.HostPort(), e.cfg.Prometheus.HostPort()
+	e.Passes("address", doctor.TryListen(api), doctor.ListenFix(api, "api.port"))
+	e.Passes("address", doctor.TryListen(metrics), doctor.ListenFix(metrics, "prometheus.port"))
+	e.OKUnlessFaulted("address", api+" and "+metrics+" are free")
+}
+
+func (e *examination) checkRunning(ctx context.Context, connect func() (*host.Client, error), withResources bool) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	api, err := connect()
+	if err == nil {
+		_, err = api.VPCs().List(ctx)
+	}
+	if err != nil {
+		e.Fail("agent", "a process holds the database, but the API does not serve: "+err.Error(),
+			doctor.Command("fuser", "-v", filepath.Join(e.cfg.Database.Path, databaseName))+"  # is it still starting, or an agent with another --config?")
+		return
+	}
+	e.api = api
+	e.OK("agent", "it answers at "+api.URL)
+	if withResources {
+		checkAll(ctx, e, "vpc", api.VPCs())
+		checkAll(ctx, e, "subnet", api.Subnets())
+		checkAll(ctx, e, "security-group", api.SecurityGroups())
+		checkAll(ctx, e, "image", api.Images())
+		checkAll(ctx, e, "warm-image", api.WarmImages())
+		checkAll(ctx, e, "vm", api.VMs())
+		checkAll(ctx, e, "port-forward", api.PortForwards())
+		checkAll(ctx, e, "floating-ip", api.FloatingIPs())
+	}
+}
+
+func checkAll[Request any, Object host.Resource](ctx context.Context, e *examination, kind string, c host.Collection[Request, Object]) {
+	objects, err := c.List(ctx)
+	e.Passes(kind, err, "journalctl -u drover-agent -n 100")
+	for _, object := range objects {
+		e.checkStatus(kind, object.GetStatus())
+	}
+	if len(objects) > 0 {
+		e.OKUnlessFaulted(kind, fmt.Sprintf("%d, with no error or drift at the watchdog's last inspection", len(objects)))
+	}
+}
+
+var remedies = []doctor.Remedy{
+	{Phrase: "UEFI firmware", Fix: installOVMF},
+	{Phrase: "is not on PATH", Fix: installQEMU},
+	{Phrase: "open disk", Fix: "# put the disk's file back: the agent never substitutes an empty one"},
+	{Phrase: "has paused the guest", Fix: "df -h  # the host's disk is full or failing"},
+	{Phrase: "no space left", Fix: "df -h"},
+}
+
+func (e *examination) checkStatus(kind string, status host.Status) {
+	switch status.State {
+	case host.Failed:
+		e.Fail(kind, status.Name+" is in error: "+status.Error, doctor.FixFor(status.Error, remedies, "# remove that cause")+"\n"+
+			doctor.Command("drover", kind, "delete", status.Name)+"  # only if it never ran, and create it again; otherwise the watchdog retries")
+	case host.Creating, host.Deleting, host.Starting, host.Stopping:
+		e.Warn(kind, fmt.Sprintf("%s is %s; until that ends, a DELETE may answer 409", status.Name, status.State),
+			doctor.Command("drover", kind, "get", status.Name)+"  # a guest that ignores the power button takes dispatcher.timeout_seconds")
+	}
+	if len(status.Drift) > 0 {
+		e.Fail(kind, status.Name+" differs from its record: "+strings.Join(status.Drift, "; "), repairFix)
+	}
+	if repair := status.LastRepair; repair != nil {
+		e.Warn(kind, fmt.Sprintf("%s was repaired at %s: %s", status.Name, repair.At.Format(time.DateTime), strings.Join(repair.Drift, "; ")), "# find what changed the host")
+	}
+}
