@@ -11,25 +11,26 @@ import (
 
 	"drover/api/operator"
 	"drover/internal/atomicfile"
+	"drover/internal/cli/remote"
 	"drover/internal/provider"
 	"drover/internal/store"
 )
 
 func newStateCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "state", Short: "Back up, restore and move a provider's state"}
+	cmd := &cobra.Command{Use: "state", Short: "Back up, restore and move a provider's state", Example: "  drover state backup provider.backup"}
 	cmd.AddCommand(newBackupCommand(), newRestoreCommand(), newCopyCommand())
 	return cmd
 }
 
 func newBackupCommand() *cobra.Command {
-	var target providerTarget
+	var target remote.Provider
 	cmd := &cobra.Command{
 		Use:     "backup FILE",
 		Short:   "Save the state of a running provider",
 		Example: "  drover state backup provider.backup --addr provider1:9000",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			conn, err := target.dial()
+			conn, err := target.Dial()
 			if err != nil {
 				return err
 			}
@@ -42,12 +43,12 @@ func newBackupCommand() *cobra.Command {
 				backup = append(backup, piece.GetData()...)
 			}
 			if !errors.Is(err, io.EOF) {
-				return err
+				return target.Explain(err)
 			}
 			return atomicfile.Write(args[0], backup, 0o600)
 		},
 	}
-	target.register(cmd.Flags())
+	target.Register(cmd.Flags())
 	return cmd
 }
 

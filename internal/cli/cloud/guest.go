@@ -1,0 +1,152 @@
+package cloud
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"drover/api/host"
+	"drover/internal/cli"
+	"drover/internal/cli/remote"
+	"drover/internal/cli/ui"
+)
+
+func execCommand(s *session, k *vmKind) *cobra.Command {
+	var (
+		withInput bool
+		timeout   time.Duration
+		result    host.ExecResult
+	)
+	run := s.connected(func(cmd *cobra.Command, args []string) (err error) {
+		request := host.ExecRequest{Argv: args[1:], TimeoutSeconds: int(math.Ceil(timeout.Seconds()))}
+		if withInput {
+			input, err := ui.ReadFile(cmd, "-", maxInputBytes)
+			if err != nil {
+				return err
+			}
+			if request.Stdin = string(input); !utf8.Valid(input) {
+				return cli.Errorf(cli.Usage, "standard input is not UTF-8 and would be altered; send it through base64")
+			}
+		}
+		s.client.HTTP.Timeout = timeout + remote.CallTimeout
+		result, err = s.client.Exec(cmd.Context(), host.Ref{Name: args[0]}, request)
+		return err
+	})
+	cmd := &cobra.Command{
+		Use: "exec NAME -- PROGRAM [ARGUMENT...]", Short: "Run a program in a guest as root, and exit with its code",
+		Long:    "Run a program in a guest as root, through qemu-guest-agent and with no shell. Its output comes when it has ended.\nThe exit code is the program's, or 255 if there is no result.",
+		Example: "  drover vm exec web -- uname -a\n  drover vm exec -i web -- sh < setup.sh",
+		Args:    cobra.MinimumNArgs(2), ValidArgsFunction: k.names(s),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			err := run(cmd, args)
+			if err == nil {
+				err = printResult(cmd, s.format, result)
+			}
+			switch {
+			case err != nil:
+				return cli.Errorf(cli.NoResult, "%w", err)
+			case result.ExitCode < 0 || result.ExitCode > int(cli.NoResult): // it could wrap round to success
+				return cli.Errorf(cli.NoResult, "the program exited with %d", result.ExitCode)
+			case result.ExitCode != 0:
+				return cli.Errorf(cli.Code(result.ExitCode), "")
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVarP(&withInput, "stdin", "i", false, "read standard input to its end, and pass it on")
+	cmd.Flags().DurationVar(&timeout, "timeout", time.Minute, "how long to wait; the program is not killed")
+	return cmd
+}
+
+func printResult(cmd *cobra.Command, format ui.Format, result host.ExecResult) error {
+	if format.JSON {
+		return ui.JSON(cmd, result)
+	}
+	if result.Truncated {
+		result.Stderr += "drover: the output was too long, and some is missing\n"
+	}
+	if err := ui.Relay(cmd.OutOrStdout(), result.Stdout); err != nil {
+		return err
+	}
+	return ui.Relay(cmd.ErrOrStderr(), result.Stderr)
+}
+
+func logsCommand(s *session, k *vmKind) *cobra.Command {
+	var tail uint16
+	cmd := &cobra.Command{
+		Use: "logs NAME", Short: "Print what a VM has written to its serial port", Example: k.exampleOf("logs") + " --tail 20",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: k.names(s),
+		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
+			log, err := s.client.SerialLog(cmd.Context(), host.Ref{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			var lines []string
+			for line := range strings.Lines(string(log)) {
+				lines = append(lines, line)
+			}
+			if tail > 0 {
+				lines = lines[max(0, len(lines)-int(tail)):]
+			}
+			return ui.Relay(cmd.OutOrStdout(), strings.Join(lines, ""))
+		}),
+	}
+	cmd.Flags().Uint16Var(&tail, "tail", 0, "only the last so many lines")
+	return cmd
+}
+
+// detachKey is Ctrl-].
+const detachKey = 0x1d
+
+func consoleCommand(s *session, k *vmKind) *cobra.Command {
+	return &cobra.Command{
+		Use: "console NAME", Short: "Attach to a VM's serial port; Ctrl-] detaches", Example: k.exampleOf("console"),
+		Args: cobra.ExactArgs(1), ValidArgsFunction: k.names(s),
+		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
+			ctx, detach := context.WithCancel(cmd.Context())
+			defer detach()
+			port, err := s.client.Console(ctx, host.Ref{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			defer port.Close()
+			cmd.PrintErrf("Attached to %s. Ctrl-] detaches.\n", cli.Printable(args[0]))
+			if fd, ok := ui.Terminal(cmd.InOrStdin()); ok {
+				before, err := term.MakeRaw(fd)
+				if err != nil {
+					return fmt.Errorf("take over the terminal: %w", err)
+				}
+				defer term.Restore(fd, before) //nolint:errcheck // nothing more can be done for it
+			}
+			go sendKeys(port, cmd.InOrStdin(), detach)
+			if _, err := io.Copy(cmd.OutOrStdout(), port); err != nil && ctx.Err() == nil {
+				return cli.Errorf(cli.Unreachable, "the console was cut off: %w", err)
+			}
+			return nil
+		}),
+	}
+}
+
+// sendKeys does not detach at the end of its input, so that the guest's answer to piped text still shows.
+func sendKeys(port io.Writer, keyboard io.Reader, detach func()) {
+	buffer := make([]byte, 4096)
+	for {
+		n, readErr := keyboard.Read(buffer)
+		keys, _, leaving := bytes.Cut(buffer[:n], []byte{detachKey})
+		_, writeErr := port.Write(keys)
+		if leaving {
+			detach()
+		}
+		if leaving || readErr != nil || writeErr != nil {
+			return
+		}
+	}
+}
