@@ -22,11 +22,11 @@ const stallTimeout = time.Minute
 
 // Redact returns a source without the parts of a URL that may hold credentials.
 func Redact(source string) string {
-	if !isURL(source) {
+	if strings.HasPrefix(source, "/") {
 		return source
 	}
 	u, err := url.Parse(source)
-	if err != nil || strings.Contains(u.Path+u.Fragment, "@") { // a password with an unescaped "/" or "#"
+	if err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") { // a password with an unescaped "/", "?" or "#"
 		return "(URL withheld)"
 	}
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
@@ -39,7 +39,7 @@ func (c Catalogue) CheckSource(source string) error {
 	}
 	file, _, err := c.Allowed.open(source, os.O_RDONLY)
 	if err != nil {
-		return fmt.Errorf("%q: %w", source, err)
+		return fmt.Errorf("%q: %w", Redact(source), err)
 	}
 	return file.Close()
 }
@@ -91,6 +91,10 @@ func startDownload(ctx context.Context, source string) (io.ReadCloser, int64, er
 		_ = d.Close()
 		if withURL, ok := errors.AsType[*url.Error](err); ok {
 			err = withURL.Err
+		}
+		// net/http quotes the header, which is often a signed URL.
+		if strings.Contains(err.Error(), "Location header") {
+			err = errors.New("the server redirected to something that is not a URL")
 		}
 		return nil, 0, err
 	}
