@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
@@ -136,7 +137,7 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 // Suggest words the likely fix for a name that is not among the known ones.
 func Suggest(name string, known []string) string {
 	known = slices.Sorted(slices.Values(known))
-	best, least := "", max(3, len(name)/3+1)
+	best, least := "", max(3, utf8.RuneCountInString(name)/3+1)
 	for _, candidate := range known {
 		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
 			best, least = candidate, distance

@@ -1,11 +1,13 @@
 package userfile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,11 +21,34 @@ func Decode(path string, target any) error {
 		return err
 	}
 	if err := decode(text, target); err != nil {
+		err = cmp.Or(findStray(text), err)
 		var place *placedError
 		if errors.As(err, &place) {
 			return fmt.Errorf("%s:%w", path, err)
 		}
 		return fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	return nil
+}
+
+// strays come with pasted text, and the YAML parser's complaints about them do not name them.
+var strays = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile("(?m)^ *(```)"), "this is a Markdown fence; remove it, and the one that closes it"},
+	{regexp.MustCompile(`(?m)^\s*(//|/\*)`), "this is not a comment in YAML or JSON; begin the line with #"},
+	{regexp.MustCompile(`(?m)^(?:[ -]*|[ -]*"?[\w.-]+"?:)(\x{a0})`), "this is a no-break space; type a plain one"},
+	{regexp.MustCompile(`(?m)^ *(\t)\s*(?:- |[\w.-]+:)`), "this line is indented with a tab; use spaces"},
+}
+
+// findStray is for a text that could not be read, and returns nil if it has no likelier cause to offer.
+func findStray(text string) error {
+	for _, stray := range strays {
+		if match := stray.pattern.FindStringSubmatchIndex(text); match != nil {
+			before := text[:match[2]]
+			return &placedError{1 + strings.Count(before, "\n"), len(before) - strings.LastIndex(before, "\n"), stray.advice}
+		}
 	}
 	return nil
 }

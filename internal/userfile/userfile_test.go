@@ -54,6 +54,10 @@ func TestEverySpellingGivesTheSameValue(t *testing.T) {
 func TestErrorsGiveThePlaceAndTheFix(t *testing.T) {
 	for content, want := range map[string]string{
 		"name: a\nnode_cuont: 1":        `f.yml:2:1: unknown key "node_cuont"; did you mean "node_count"?`,
+		"```yaml\nname: a\n```":         "f.yml:1:1: this is a Markdown fence",
+		"// note\n{\"name\": \"a\"}":    "f.yml:1:1: this is not a comment",
+		"name: a\nwait:\u00a05s":        "f.yml:2:6: this is a no-break space",
+		"labels:\n\ta: b":               "f.yml:2:1: this line is indented with a tab",
 		"colour_scheme: red":            "known: addr, enabled, labels",
 		"name: a\nNAME: b":              `f.yml:2:1: "name" is already set on line 1`,
 		"node_count: 1.5":               "f.yml:1:13: node_count must be a whole number",
