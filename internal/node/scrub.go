@@ -12,6 +12,7 @@ import (
 const (
 	redacted       = "[redacted]"
 	maxExcerpt     = 1024
+	maxScrubbed    = 16 << 10
 	minSecretBytes = 4
 	secretName     = `[\w-]*(?:token|secret|passw(?:or)?d|pass\b|credential|key)[\w-]*`
 	secretValue    = `(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"';,]+))`
@@ -33,6 +34,11 @@ var (
 
 // excerpt makes the end of a command's output fit for an error: one short line, without secrets.
 func excerpt(output string, blob []byte) string {
+	// The guest chooses the output, and each of its words costs a search of the blob. A cut word may be half a secret.
+	if len(output) > maxScrubbed {
+		output = output[len(output)-maxScrubbed:]
+		output = output[strings.IndexAny(output, " \n")+1:]
+	}
 	text := strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
 			return r

@@ -1,0 +1,24 @@
+package qga
+
+import (
+	"bufio"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzReply(f *testing.F) {
+	f.Add(`{"return":{"exited":true,"exitcode":1,"out-data":"aGk="}}` + "\n")
+	f.Add(`{"error":{"class":"GenericError","desc":"no"}}` + "\n")
+	f.Add("\xff" + strings.Repeat("[", 300) + "\n")
+	f.Fuzz(func(t *testing.T, sent string) {
+		const limit = 256
+		line, _ := (&channel{in: bufio.NewReaderSize(strings.NewReader(sent), 16)}).readLine(limit)
+		require.LessOrEqual(t, len(line), limit)
+		err := decode(line, new(Status))
+		_, refused := errors.AsType[*Refusal](err)
+		require.True(t, err == nil || refused || errors.Is(err, ErrBadReply), err)
+	})
+}
