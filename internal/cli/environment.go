@@ -45,6 +45,19 @@ func ReadEnvironment(cmd *cobra.Command) (err error) {
 	return err
 }
 
+// dropOthersVariables keeps the variables of other commands from this one's children:
+// the provider that `drover demo` starts must not find the state or the cluster of a real one.
+func dropOthersVariables(running, parent *cobra.Command) {
+	for _, other := range parent.Commands() {
+		dropOthersVariables(running, other)
+		if other != running {
+			other.LocalNonPersistentFlags().VisitAll(func(flag *pflag.Flag) {
+				_ = os.Unsetenv(variable(other.CommandPath(), flag.Name)) // never fails on Unix
+			})
+		}
+	}
+}
+
 // scopeOf is the path of the command that defines the flag.
 func scopeOf(cmd *cobra.Command, flag *pflag.Flag) string {
 	for cmd.HasParent() && cmd.InheritedFlags().Lookup(flag.Name) == flag {

@@ -28,6 +28,7 @@ func Run(root *cobra.Command) int {
 		if err := ReadEnvironment(cmd); err != nil {
 			return err
 		}
+		dropOthersVariables(cmd, root)
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		understood = err == nil
 		return err

@@ -73,6 +73,7 @@ func TestMisuseIsExplained(t *testing.T) {
 		"machine histroy":                     "did you mean history",
 		"machine list --state idel":           `did you mean "IDLE"`,
 		"machine list -o xml":                 "table or json",
+		"vm exec web curl -o json":            "then --",
 		"vpc create vp":                       `"cidr" not set`,
 		"vm list --agent http://me:pw@[::1]/": "no user or query",
 		"console --listen :0":                 "must be loopback",

@@ -38,7 +38,7 @@ func openBrowser(t *testing.T, url string) browser {
 	ctx, closeTab := chromedp.NewContext(ctx)
 	t.Cleanup(closeTab)
 	b := browser{t, ctx}
-	b.do(chromedp.EmulateViewport(1440, 840), chromedp.Navigate(url))
+	b.do(chromedp.EmulateViewport(1440, 910), chromedp.Navigate(url))
 	return b
 }
 

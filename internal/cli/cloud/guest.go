@@ -3,6 +3,7 @@ package cloud
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -44,7 +45,13 @@ func execCommand(s *session, k *vmKind) *cobra.Command {
 		Use: "exec NAME -- PROGRAM [ARGUMENT...]", Short: "Run a program in a guest as root, and exit with its code",
 		Long:    "Run a program in a guest as root, through qemu-guest-agent and with no shell. Its output comes when it has ended.\nThe exit code is the program's, or 255 if there is no result.",
 		Example: "  drover vm exec web -- uname -a\n  drover vm exec -i web -- sh < setup.sh",
-		Args:    cobra.MinimumNArgs(2), ValidArgsFunction: k.names(s),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 { // or the program's flags could be taken for ours
+				return errors.New("give the VM's name, then --, then the program")
+			}
+			return nil
+		},
+		ValidArgsFunction: k.names(s),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			err := run(cmd, args)
 			if err == nil {

@@ -3,7 +3,6 @@ package machine
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -90,8 +89,6 @@ func (c *commands) ids(states ...capacity.MachineState) cobra.CompletionFunc {
 
 // wire encodes a message under the field names of its .proto.
 type wire struct{ proto.Message }
-
-var _ json.Marshaler = wire{}
 
 func (w wire) MarshalJSON() ([]byte, error) {
 	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(w.Message)

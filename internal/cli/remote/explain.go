@@ -37,6 +37,9 @@ func (p *Provider) Explain(err error) error {
 
 // ExplainAgent words an agent's error, and gives it an exit code. Other errors pass unchanged.
 func ExplainAgent(client *host.Client, err error) error {
+	if cli.CodeOf(err) != cli.Failed {
+		return err // explained already
+	}
 	if errors.Is(err, context.Canceled) {
 		return cli.Errorf(cli.Interrupted, "interrupted")
 	}
