@@ -58,9 +58,11 @@ bench: guests guest-debian
 
 SEED  ?= 1
 SEEDS ?= 1000
+AGENT_SEEDS ?= 100
 
 campaign:
 	GOGC=800 nice go test -v -count=1 -timeout 0 ./test/campaign/provider -seed $(SEED) -seeds $(SEEDS)
+	go test -v -count=1 -timeout 0 ./test/campaign/agent -seed $(SEED) -seeds $(AGENT_SEEDS)
 
 lint:
 	go build ./...

@@ -91,10 +91,14 @@ func (r *run) auditPromises(all map[string]object) {
 func (r *run) auditHost(all map[string]object) {
 	onHost := r.Sh("ip -brief address; nft list ruleset")
 	inVPC := map[string]string{}
+	filtered := map[string]bool{} // a VPC has no filter until it has a subnet
 	running, wantDirs := 0, []string{}
 	for key, o := range all {
 		if path.Dir(key) == "/vpcs" && o.State == host.Running {
 			inVPC[o.Name] = r.ShInVPC(o.Name, "ip -brief link show up; nft list ruleset")
+		}
+		if path.Dir(key) == "/subnets" && o.State == host.Running {
+			filtered[o.VPC] = true
 		}
 	}
 	for key, o := range all {
@@ -116,7 +120,7 @@ func (r *run) auditHost(all map[string]object) {
 			assert.Contains(r.T, onHost, "drvnat-"+o.ID, key)
 		case kind == "/subnets" && up:
 			assert.Contains(r.T, inVPC[o.VPC], o.Bridge+" ", key)
-		case kind == "/security-groups" && up && o.RemoteMembers != nil:
+		case kind == "/security-groups" && up && o.RemoteMembers != nil && filtered[o.VPC]:
 			assert.Contains(r.T, inVPC[o.VPC], o.RemoteMembers[0], key)
 		case kind == "/port-forwards" && up:
 			assert.Contains(r.T, onHost, fmt.Sprint(o.HostPort), key)

@@ -18,7 +18,7 @@ func (r *run) fault(harmful bool) {
 	r.snapshot()
 	faults := []func(){r.kill, r.killInMidRequest, r.killInMidRequest, r.reboot}
 	if harmful {
-		faults = append(faults, r.killChild, r.killChild, r.drift, r.drift, r.drift, r.fillDisk)
+		faults = append(faults, r.killChild, r.killChild, r.killChild, r.killChild, r.drift, r.drift, r.drift, r.fillDisk)
 	}
 	pick(r, faults...)()
 }
@@ -59,7 +59,10 @@ func (r *run) reboot() {
 }
 
 func (r *run) killChild() {
-	program := pick(r, "qemu-system", "vpc-services")
+	program := pick(r, "qemu-system", "qemu-system", "vpc-services")
+	if r.ChildrenLike(program) == nil {
+		program = "vpc-services"
+	}
 	if pid := pick(r, r.ChildrenLike(program)...); pid != 0 && syscall.Kill(pid, syscall.SIGKILL) == nil {
 		r.note("fault: killed "+program, pid)
 		r.harmed = true
@@ -137,7 +140,7 @@ func (r *run) foreigners() string {
 }
 
 func (r *run) hostNetwork() string {
-	return r.Sh("nft list ruleset; ip rule; ip route; ip -brief link | cut -d' ' -f1; cat /proc/sys/net/ipv4/ip_forward")
+	return r.Sh("nft list ruleset; ip rule; ip route | sed 's/linkdown //'; ip -brief link | cut -d' ' -f1; cat /proc/sys/net/ipv4/ip_forward")
 }
 
 func (r *run) requireForeignersUntouched() {
