@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 )
@@ -22,6 +23,12 @@ type Client struct {
 	Token func() string
 	// HTTP is nil for http.DefaultClient.
 	HTTP *http.Client
+}
+
+// IsLoopback says that a host name or address can only mean this machine, so that a token may go there without TLS.
+func IsLoopback(name string) bool {
+	ip, _ := netip.ParseAddr(strings.Trim(name, "[] ")) // a name leaves it invalid
+	return ip.IsLoopback() || strings.EqualFold(name, "localhost")
 }
 
 // StatusOf is the HTTP status of a refusal, and zero for any other error.

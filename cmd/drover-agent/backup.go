@@ -24,9 +24,10 @@ import (
 func newBackupCommand(configPath *string) *cobra.Command {
 	var identity tlsconf.Files
 	cmd := &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Save the records of the agent that runs on this host, without their key",
-		Args:  cobra.ExactArgs(1),
+		Use:     "backup FILE",
+		Short:   "Save the records of the agent that runs on this host, without their key",
+		Example: "  drover-agent backup agent.backup",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := config.Load(*configPath)
 			if err != nil {
@@ -55,9 +56,10 @@ func newBackupCommand(configPath *string) *cobra.Command {
 func newRestoreCommand(configPath *string) *cobra.Command {
 	var disconnect bool
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Fill the empty database of a stopped agent from a backup",
-		Args:  cobra.ExactArgs(1),
+		Use:     "restore FILE",
+		Short:   "Fill the empty database of a stopped agent from a backup",
+		Example: "  drover-agent restore agent.backup",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := config.Load(*configPath)
 			if err != nil {

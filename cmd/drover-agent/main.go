@@ -22,9 +22,10 @@ func main() {
 	}
 	var configPath string
 	root := &cobra.Command{
-		Use:   "drover-agent",
-		Short: "Make this host a small cloud of VPCs, subnets and VMs",
-		Args:  cobra.NoArgs,
+		Use:     "drover-agent",
+		Short:   "Make this host a small cloud of VPCs, subnets and VMs",
+		Example: "  drover-agent --config /etc/drover/agent.yml\n  drover-agent doctor",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(configPath)
 			if err != nil {

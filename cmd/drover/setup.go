@@ -34,7 +34,7 @@ func newSetupCommand() *cobra.Command {
 	flags.StringSliceVar(&setup.Bridges, "bridge", []string{"vmbr0"}, "bridges of the templates' NICs; ZONE/VNET for SDN")
 	flags.BoolVar(&setup.AuditNodes, "audit-nodes", false, "also grant Sys.Audit on /nodes, with which drover doctor compares quota with memory")
 
-	cmd := &cobra.Command{Use: "setup", Short: "Print the commands that prepare a backend"}
+	cmd := &cobra.Command{Use: "setup", Short: "Print the commands that prepare a backend", Example: onProxmox.Example}
 	cmd.AddCommand(onProxmox)
 	return cmd
 }

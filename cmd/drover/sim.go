@@ -43,11 +43,12 @@ type simInfo struct {
 func newSimCommand() *cobra.Command {
 	var f simFlags
 	cmd := &cobra.Command{
-		Use:   "sim --dir DIR",
-		Short: "Serve a simulated Proxmox VE cluster",
-		Long:  "Serve a simulated Proxmox VE cluster over HTTPS. Once it is serving, DIR/sim.json says how to reach it.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), cmd.OutOrStdout()) },
+		Use:     "sim --dir DIR",
+		Short:   "Serve a simulated Proxmox VE cluster",
+		Long:    "Serve a simulated Proxmox VE cluster over HTTPS. Once it is serving, DIR/sim.json says how to reach it.",
+		Example: "  drover sim --dir sim --nodes pve1,pve2",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), cmd.OutOrStdout()) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.cluster.Addr, "addr", "127.0.0.1:8006", "the first node's address; the others take free ports")

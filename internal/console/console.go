@@ -16,6 +16,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"drover/api/host"
 	"drover/internal/cli"
 	"drover/internal/cli/remote"
 )
@@ -37,7 +38,7 @@ type Sources struct {
 
 // Serve runs until ctx ends.
 func Serve(ctx context.Context, address string, sources Sources, serving func(url string)) error {
-	if name, _, err := net.SplitHostPort(address); err != nil || !remote.IsLoopback(name) {
+	if name, _, err := net.SplitHostPort(address); err != nil || !host.IsLoopback(name) {
 		return cli.Errorf(cli.Usage, "--listen %q must be loopback, as in 127.0.0.1:9080, because the page has no login; from elsewhere use ssh -L", address)
 	}
 	listener, err := net.Listen("tcp", address)
@@ -86,7 +87,7 @@ func guard(next http.Handler) http.Handler {
 		header.Set("Referrer-Policy", "no-referrer")
 		header.Set("Cache-Control", "no-store")
 		switch site := r.Header.Get("Sec-Fetch-Site"); {
-		case !remote.IsLoopback((&url.URL{Host: r.Host}).Hostname()):
+		case !host.IsLoopback((&url.URL{Host: r.Host}).Hostname()):
 			http.Error(w, "open the console as localhost or 127.0.0.1", http.StatusMisdirectedRequest)
 		case r.URL.Path != "/" && (site == "cross-site" || site == "same-site"):
 			http.Error(w, "other sites may not read the console", http.StatusForbidden)

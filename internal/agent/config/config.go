@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"drover/api/host"
 	"drover/internal/userfile"
 )
 
@@ -91,13 +92,7 @@ func (l Listener) HostPort() string {
 }
 
 // Loopback says that only this host can connect.
-func (l Listener) Loopback() bool { return IsLoopback(l.Address) }
-
-// IsLoopback says that a host name or address can only mean this host.
-func IsLoopback(host string) bool {
-	ip, _ := netip.ParseAddr(strings.Trim(host, "[] "))
-	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
-}
+func (l Listener) Loopback() bool { return host.IsLoopback(l.Address) }
 
 // Values of api.auth.
 const (

@@ -86,7 +86,7 @@ func (a Access) check(r *http.Request) error {
 // checkNotFromWebPage keeps a page in a browser from calling an open API, directly or by rebinding its name to loopback.
 func (a Access) checkNotFromWebPage(r *http.Request) error {
 	name, _, _ := net.SplitHostPort(r.Host)
-	rebound := r.Header.Get("Origin") != "" && a.api.Loopback() && !config.IsLoopback(name)
+	rebound := r.Header.Get("Origin") != "" && a.api.Loopback() && !host.IsLoopback(name)
 	if rebound || http.NewCrossOriginProtection().Check(r) != nil {
 		return &host.Error{Status: http.StatusForbidden, Message: "requests from web pages are refused"}
 	}

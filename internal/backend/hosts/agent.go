@@ -39,7 +39,8 @@ type agent struct {
 	silent atomic.Bool
 }
 
-func newAgent(config Agent, permit func(context.Context) error) (*agent, error) {
+// Connect reads an agent's token and certificates, and returns a client whose calls have a time limit unless that is zero.
+func (config Agent) Connect(timeout time.Duration) (*host.Client, error) {
 	tls, err := tlsconf.Client(tlsconf.Files{Cert: config.CertFile, Key: config.KeyFile, CA: config.CAFile})
 	if err != nil {
 		return nil, err
@@ -53,14 +54,22 @@ func newAgent(config Agent, permit func(context.Context) error) (*agent, error) 
 		DialContext: dialer.DialContext, TLSClientConfig: tls, TLSHandshakeTimeout: callTimeout,
 		MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
 	}
-	client := func(timeout time.Duration) *host.Client {
-		return &host.Client{URL: config.URL, Token: token, HTTP: &http.Client{
-			Transport: permitted{transport, permit}, Timeout: timeout,
-			// A redirect could take the token to plain HTTP.
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		}}
+	return &host.Client{URL: config.URL, Token: token, HTTP: &http.Client{
+		Transport: transport, Timeout: timeout,
+		// A redirect could take the token to plain HTTP.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}, nil
+}
+
+func newAgent(config Agent, permit func(context.Context) error) (*agent, error) {
+	api, err := config.Connect(callTimeout)
+	if err != nil {
+		return nil, err
 	}
-	return &agent{Agent: config, api: client(callTimeout), execs: client(0), allocating: make(chan struct{}, 1)}, nil
+	api.HTTP.Transport = permitted{api.HTTP.Transport, permit}
+	execs := &host.Client{URL: api.URL, Token: api.Token, HTTP: new(*api.HTTP)}
+	execs.HTTP.Timeout = 0
+	return &agent{Agent: config, api: api, execs: execs, allocating: make(chan struct{}, 1)}, nil
 }
 
 type permitted struct {

@@ -137,7 +137,7 @@ func (a *Agent) settle(dir string) error {
 	}
 	a.Underlay = a.Underlay.Unmap()
 	a.Zone = cmp.Or(strings.TrimSpace(a.Zone), u.Hostname())
-	switch loopback := ip.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost"); {
+	switch loopback := host.IsLoopback(u.Hostname()); {
 	case u.Scheme == "http" && a.TokenFile != "" && !loopback:
 		return errors.New("url is plain HTTP and not loopback, so the token would cross the network in the clear; use https")
 	case u.Scheme == "http" && a.CAFile+a.CertFile != "":

@@ -3,8 +3,6 @@ package remote
 import (
 	"cmp"
 	"fmt"
-	"net/http"
-	"net/netip"
 	"net/url"
 	"os"
 	"slices"
@@ -15,7 +13,6 @@ import (
 	"drover/api/host"
 	"drover/internal/backend/hosts"
 	"drover/internal/cli"
-	"drover/internal/tlsconf"
 	"drover/internal/userfile"
 )
 
@@ -104,7 +101,7 @@ func (a *Agents) fromFlags() (Agent, error) {
 	switch {
 	case a.zone != "":
 		return Agent{}, cli.Errorf(cli.Usage, "--zone needs --hosts")
-	case u.Scheme == "http" && token+config.TokenFile != "" && !IsLoopback(u.Hostname()):
+	case u.Scheme == "http" && token+config.TokenFile != "" && !host.IsLoopback(u.Hostname()):
 		return Agent{}, cli.Errorf(cli.Usage, "--agent is plain HTTP and not loopback, so the token would cross the network in the clear; use https")
 	case u.Scheme == "http" && config.CAFile+config.CertFile != "":
 		return Agent{}, cli.Errorf(cli.Usage, "--agent-ca and --agent-cert need an https URL in --agent")
@@ -114,44 +111,14 @@ func (a *Agents) fromFlags() (Agent, error) {
 	return connect(config, token)
 }
 
-// IsLoopback says whether a host name or address can only mean this machine.
-func IsLoopback(name string) bool {
-	ip, _ := netip.ParseAddr(name) // a name leaves it invalid
-	return ip.IsLoopback() || strings.EqualFold(name, "localhost")
-}
-
+// connect prefers the token file to a token from the environment.
 func connect(config hosts.Agent, token string) (Agent, error) {
-	tls, err := tlsconf.Client(tlsconf.Files{CA: config.CAFile, Cert: config.CertFile, Key: config.KeyFile})
+	client, err := config.Connect(CallTimeout)
 	if err != nil {
-		return Agent{}, err
+		return Agent{}, cli.Errorf(cli.Usage, "%w", err)
 	}
-	client := &host.Client{URL: config.URL, HTTP: &http.Client{
-		Transport: &http.Transport{TLSClientConfig: tls}, Timeout: CallTimeout,
-		// A redirect could take the token to plain HTTP.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
-	if config.TokenFile != "" {
-		if token, err = readToken(config.TokenFile); err != nil {
-			return Agent{}, err
-		}
-	}
-	if token != "" {
-		client.Token = func() string {
-			rotated, _ := readToken(config.TokenFile) // without a readable file, the first token serves
-			return cmp.Or(rotated, token)
-		}
+	if client.Token == nil && token != "" {
+		client.Token = func() string { return token }
 	}
 	return Agent{config.Zone, client}, nil
-}
-
-// readToken returns the first of a file's tokens.
-func readToken(path string) (string, error) {
-	text, err := userfile.ReadText(path)
-	if err != nil {
-		return "", cli.Errorf(cli.Usage, "read the agent's token: %w", err)
-	}
-	for token := range strings.FieldsSeq(text) {
-		return token, nil
-	}
-	return "", cli.Errorf(cli.Usage, "%s is empty; copy the agent's api.token_file there", path)
 }
