@@ -60,7 +60,7 @@ func TestEtcdKeepsTheStoreAndWireContracts(t *testing.T) {
 func TestStandbyFinishesWhatADeadOrPausedLeaderBegan(t *testing.T) {
 	t.Parallel()
 	members, cluster := rig.StartEtcd(t, 3, "http"), rig.StartSim(t, sim.Config{})
-	flags := append(cluster.Flags, "--state", members.URL("drover"), "--state-key-file", keyFile(t, "a"))
+	flags := slices.Concat(cluster.Flags, []string{"--state", members.URL("drover"), "--state-key-file", keyFile(t, "a")})
 	first := rig.StartProvider(t, flags...)
 	second, third := rig.StartStandby(t, flags...), rig.StartStandby(t, flags...)
 	code, output := rig.Drover(t, slices.Concat([]string{"provider", "--addr=127.0.0.1:0", "--metrics-addr="}, flags, []string{"--state-key-file", keyFile(t, "b")})...)
