@@ -111,18 +111,18 @@ type diagnosis func(context.Context, []provider.Offering, *doctor.Report)
 // newBackend returns nil if the flags do not settle one.
 func (e *examination) newBackend(label string, guest node.Config) (provider.Backend, diagnosis, error) {
 	log := slog.New(slog.NewTextHandler(e.progress, &slog.HandlerOptions{Level: e.logLevel}))
-	switch {
-	case e.backend == backendFake:
+	switch e.backend {
+	case backendFake:
 		return &fake.Backend{}, func(_ context.Context, _ []provider.Offering, report *doctor.Report) {
 			report.Warn("backend", "it is the fake one: no machine is real", "# for real ones, set --proxmox-api-url or --hosts")
 		}, nil
-	case e.backend == backendProxmox:
+	case backendProxmox:
 		backend, err := e.proxmox.backend(label, guest, log)
 		if err != nil {
 			return nil, nil, err
 		}
 		return backend, backend.Diagnose, nil
-	case e.backend == backendHosts:
+	case backendHosts:
 		// A file that cannot be loaded has been reported with the flags.
 		if _, err := e.hosts.load(nil); err == nil {
 			backend, err := hosts.New(hosts.Config{File: e.hosts.file, Label: label, Guest: guest, Log: log})

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -57,7 +58,7 @@ func TestRunningProviderIsExamined(t *testing.T) {
 	cluster := rig.StartSim(t, sim.Config{})
 	p := cluster.StartProvider(t, "--seed-count", "4")
 	s := contract.Shard{T: t, Client: p}
-	flags := append(cluster.Flags, "--addr", p.Addr, "--metrics-addr", p.MetricsAddr, "--state", p.StatePath)
+	flags := slices.Concat(cluster.Flags, []string{"--addr", p.Addr, "--metrics-addr", p.MetricsAddr, "--state", p.StatePath})
 	examine(t, flags).passes().has(doctor.OK, "none is FAILED")
 	examine(t, cluster.Flags, "--state", p.StatePath).fails("locked by another process")
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -61,7 +62,7 @@ func TestTrustAndTokenFaultsAreNamed(t *testing.T) {
 
 	unbound, err := cluster.NewToken("unbound")
 	require.NoError(t, err)
-	flags := append(cluster.Flags, "--proxmox-token-id", unbound.ID, "--proxmox-token-file", rig.WriteFile(t, "token", unbound.Secret))
+	flags := slices.Concat(cluster.Flags, []string{"--proxmox-token-id", unbound.ID, "--proxmox-token-file", rig.WriteFile(t, "token", unbound.Secret)})
 	v := examine(t, flags, "--deep")
 	v.has(doctor.Warn, "skipped")
 	onNode(t, cluster, v.has(doctor.Fail, "lacks VM.Allocate on /pool/drover"))
