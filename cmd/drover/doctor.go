@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -157,11 +155,10 @@ func (e *examination) checkState(ctx context.Context, running bool) {
 	case path == "" && e.backend == backendFake:
 		return
 	case path == "":
-		dir, err := defaultStateDir()
-		if !report.Passes("state", err, "# set --state") {
+		var err error
+		if path, err = defaultStatePath(e.label); !report.Passes("state", err, "# set --state") {
 			return
 		}
-		path = filepath.Join(dir, url.PathEscape(e.label)+".db")
 	}
 	fleet.StateFile{Path: path, KeyFile: cmp.Or(e.state.keyFile, path+".key"), Label: e.label, Offerings: e.offerings}.Diagnose(ctx, report, running)
 }

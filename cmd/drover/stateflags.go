@@ -70,11 +70,10 @@ func (d *daemon) openLocalState() (store.Store, *store.Sealer, error) {
 		if d.backend == backendFake {
 			return &store.Memory{}, store.NewSealer(), nil
 		}
-		dir, err := defaultStateDir()
-		if err != nil {
+		var err error
+		if path, err = defaultStatePath(d.label); err != nil {
 			return nil, nil, fmt.Errorf("find a place for the state: %w; set --state", err)
 		}
-		path = filepath.Join(dir, url.PathEscape(d.label)+".db")
 		d.log.Info("keeping state in the default place", "state", path)
 	}
 	if original, err := provider.ImportInPlace(path); err != nil {
@@ -91,6 +90,11 @@ func (d *daemon) openLocalState() (store.Store, *store.Sealer, error) {
 		return nil, nil, errors.Join(err, state.Close())
 	}
 	return state, sealer, nil
+}
+
+func defaultStatePath(label string) (string, error) {
+	dir, err := defaultStateDir()
+	return filepath.Join(dir, url.PathEscape(label)+".db"), err
 }
 
 // defaultStateDir honours systemd's StateDirectory, then the XDG base directories.

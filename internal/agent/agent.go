@@ -78,7 +78,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 	a.FloatingIPs = newTable(a, "floating-ip", floatingDriver{mappingDriver{a}})
 	a.metrics = newMetrics(registry, a)
 
-	path := databaseFile(cfg)
+	path := DatabaseFile(cfg)
 	if a.store, err = store.OpenBolt(path); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
@@ -100,7 +100,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 }
 
 func (a *Agent) load(path string) (err error) {
-	if err := store.ClaimFormat(a.store, formatOwner, formatVersion); err != nil {
+	if err := ClaimFormat(a.store); err != nil {
 		return err
 	}
 	if a.sealer, err = store.OpenSealer(path + ".key"); err != nil {

@@ -14,9 +14,13 @@ import (
 	"drover/internal/store"
 )
 
-func databaseFile(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "agent.db") }
+// DatabaseFile holds the records.
+func DatabaseFile(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "agent.db") }
 
 func vmsDir(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "vms") }
+
+// ClaimFormat stamps a new database, or says why this version cannot read a used one.
+func ClaimFormat(s store.Store) error { return store.ClaimFormat(s, formatOwner, formatVersion) }
 
 // Backup returns the records as they are now. It holds no disks, and not the key to the guests' metadata.
 func (a *Agent) Backup() ([]byte, error) { return store.Backup(a.store) }
@@ -54,12 +58,12 @@ func Restore(cfg *config.Config, backup io.Reader, disconnect bool) ([]UnknownVM
 			return unknown, errors.New("VMs that the backup does not know are running, and would lose their network: shut them down, or pass --disconnect-unknown")
 		}
 	}
-	database, err := store.OpenBolt(databaseFile(cfg))
+	database, err := store.OpenBolt(DatabaseFile(cfg))
 	if err == nil {
 		err = errors.Join(store.Copy(database, a.store), database.Close())
 	}
 	if err != nil {
-		return nil, fmt.Errorf("write %s: %w", databaseFile(cfg), err)
+		return nil, fmt.Errorf("write %s: %w", DatabaseFile(cfg), err)
 	}
 	return unknown, nil
 }
@@ -92,7 +96,7 @@ func (a *Agent) checkKey() error {
 	if len(sealed) == 0 {
 		return nil
 	}
-	path := databaseFile(a.cfg) + ".key"
+	path := DatabaseFile(a.cfg) + ".key"
 	sealer, err := store.ReadSealer(path)
 	for id, secret := range sealed {
 		if err == nil {

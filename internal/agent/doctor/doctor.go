@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"drover/api/host"
+	"drover/internal/agent"
 	"drover/internal/agent/config"
 	"drover/internal/agent/server"
 	"drover/internal/doctor"
@@ -25,11 +25,6 @@ const (
 	askTimeout = 30 * time.Second
 	// repairFix does at once what the watchdog would.
 	repairFix = "systemctl restart drover-agent  # it repairs as it starts, and guests keep running"
-
-	// The database, as the agent names and stamps it.
-	databaseName  = "agent.db"
-	formatOwner   = "drover agent"
-	formatVersion = 1
 )
 
 type examination struct {
@@ -75,13 +70,13 @@ func (e *examination) checkCredentials() {
 
 // checkDatabase returns whether an agent has it open.
 func (e *examination) checkDatabase() (locked bool) {
-	path := filepath.Join(e.cfg.Database.Path, databaseName)
+	path := agent.DatabaseFile(e.cfg)
 	found, err := doctor.OnCopy(path, func(duplicate string) error {
 		db, err := store.OpenBolt(duplicate)
 		if err != nil {
 			return err
 		}
-		return errors.Join(store.ClaimFormat(db, formatOwner, formatVersion), db.Close())
+		return errors.Join(agent.ClaimFormat(db), db.Close())
 	})
 	switch locked = errors.Is(err, doctor.ErrLocked); {
 	case locked:
@@ -116,7 +111,7 @@ func (e *examination) checkRunning(ctx context.Context, connect func() (*host.Cl
 	}
 	if err != nil {
 		e.Fail("agent", "a process holds the database, but the API does not serve: "+err.Error(),
-			doctor.Command("fuser", "-v", filepath.Join(e.cfg.Database.Path, databaseName))+"  # is it still starting, or an agent with another --config?")
+			doctor.Command("fuser", "-v", agent.DatabaseFile(e.cfg))+"  # is it still starting, or an agent with another --config?")
 		return
 	}
 	e.api = api
