@@ -109,7 +109,7 @@ func (r *run) auditHost(all map[string]object) {
 			wantDirs = append(wantDirs, o.ID)
 			if up {
 				running++
-				assert.Len(r.T, r.ChildrenLike(o.Interfaces[0].MAC), 1, "QEMUs of %s", key)
+				assert.Len(r.T, r.ChildrenLike("guest="+o.Name), 1, "QEMUs of %s", key)
 				assert.Regexp(r.T, o.Interfaces[0].Tap+` .*LOWER_UP`, inVPC[all["/subnets/"+o.Interfaces[0].Subnet].VPC], key)
 			}
 		case kind == "/vms" && halfDeleted:
