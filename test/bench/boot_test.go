@@ -47,6 +47,8 @@ func (r *boots) measure(launch, command func()) {
 func BenchmarkColdBoot(b *testing.B) {
 	h := rig.StartHost(b, "")
 	subnet := h.Network("bench").Name
+	// The other two have no DHCP server, and applying a lease is work for the guest. So no guest gets one.
+	h.ShInVPC("vp-bench", "nft 'table ip bench { chain in { type filter hook input priority 0; udp dport 67 drop; }; }'")
 	daemon := startLibvirt(b)
 	// The first boot by each pays for probing QEMU and for reading it from disk.
 	argv := bootByAgent(b, h, subnet, new(boots))
