@@ -137,10 +137,13 @@ func (old legacyMachine) convert(latest legacyOp) (*Machine, error) {
 	return m, nil
 }
 
-// parseSize reverses InstanceType.Allocatable, which BigFleet defaults to the resources.
+// parseSize reverses InstanceType.Allocatable, which BigFleet defaults to the resources. With neither, the size stays unknown.
 func parseSize(name string, allocatable, resources map[string]string) (InstanceType, error) {
 	if allocatable == nil {
 		allocatable = resources
+	}
+	if allocatable == nil {
+		return InstanceType{Name: name}, nil
 	}
 	memory, inGiB := strings.CutSuffix(allocatable["memory"], "Gi")
 	amount, memoryErr := strconv.ParseUint(strings.TrimSuffix(memory, "Mi"), 10, 20)

@@ -30,6 +30,7 @@ func (t InstanceType) Allocatable() map[string]string {
 	return map[string]string{"cpu": strconv.Itoa(t.VCPU), "memory": memory}
 }
 
+// sameSize gives an imported type of unknown size the benefit of the doubt.
 func (t InstanceType) sameSize(other InstanceType) bool {
-	return t.VCPU == other.VCPU && t.MemoryMiB == other.MemoryMiB
+	return other.VCPU == 0 || t.VCPU == other.VCPU && t.MemoryMiB == other.MemoryMiB
 }

@@ -157,3 +157,13 @@ func FuzzImport(f *testing.F) {
 		require.NoError(t, err, "what is imported can be loaded")
 	})
 }
+
+func TestImportedMachineOfUnknownSizeFollowsItsOffering(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		imported, err := Import([]byte(`{"machines": [{"ID": "` + slot0 + `", "State": "Failed", "InstanceType": "small", "Zone": "z"}]}`))
+		require.NoError(t, err)
+		w.config.Store = imported
+		w.restart()
+		require.Equal(t, 2, w.do(slot0).Profile.Type.VCPU)
+	})
+}
