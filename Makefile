@@ -44,7 +44,7 @@ test-full: guests guest-debian test-kubernetes
 	DROVER_TEST_FULL=1 go test -race -count=1 -timeout 60m ./...
 
 test-kubernetes: guest-node
-	@scripts/packages qemu test test-kubernetes
+	@scripts/packages qemu test
 	@scripts/tools helm
 	DROVER_TEST_KUBERNETES=1 scripts/with-kubernetes '$(CLUSTER_PROGRAMS)' go test -v -count=1 -timeout 60m -run InKubernetes ./test/shipping
 	DROVER_TEST_KUBERNETES=1 scripts/with-kubernetes '$(CLUSTER_PROGRAMS)' go test -v -count=1 -timeout 60m ./test/kubernetes
