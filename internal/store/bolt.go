@@ -31,7 +31,8 @@ func OpenBolt(path string) (*Bolt, error) {
 		Timeout: time.Second,
 		// The free list is rebuilt on opening; writing it would make each commit grow with the file.
 		NoFreelistSync: true,
-		FreelistType:   bbolt.FreelistMapType,
+		// First fit leaves runs of free pages for large values. The map type breaks them up, and the file keeps growing.
+		FreelistType: bbolt.FreelistArrayType,
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, errors.New("it is locked by another process; stop that one, or give this one state of its own")
