@@ -5,6 +5,7 @@ package pve
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,12 +17,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"drover/internal/tlsconf"
 )
 
 const (
 	apiRoot = "/api2/json"
 
-	connectTimeout = 5 * time.Second
+	connectTimeout = 10 * time.Second
 	// Proxmox gives each hop 30 s, and its own verdict says more than ours.
 	requestTimeout = 40 * time.Second
 	// Proxmox closes a connection after 5 idle seconds, and a write that meets the closing socket is in doubt.
@@ -38,7 +41,8 @@ type Config struct {
 	URLs []string
 	// TokenID is "user@realm!name". TokenFile wins over TokenSecret, and is read again when it changes.
 	TokenID, TokenSecret, TokenFile string
-	// Fingerprints are SHA-256 sums of the nodes' certificates. If there are any, they decide instead of CAFile.
+	// Fingerprints are SHA-256 sums of the nodes' certificates. If there are any, they decide instead of CAFile,
+	// which is read again for each connection.
 	CAFile       string
 	Fingerprints []string
 	// Transport, if set, replaces the network and TLS. It lets a simulated cluster run on a simulated clock.
@@ -51,7 +55,7 @@ type Config struct {
 type Client struct {
 	urls      []string
 	preferred atomic.Int32
-	token     *token
+	token     token
 	permit    func(context.Context) error
 	http      *http.Client
 }
@@ -72,22 +76,19 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Transport != nil {
-		return &Client{urls: urls, token: token, http: &http.Client{Transport: config.Transport}}, nil
-	}
-	trust, err := trustConfig(config.CAFile, config.Fingerprints)
-	if err != nil {
-		return nil, err
+	transport := config.Transport
+	if transport == nil {
+		dial, err := tlsconf.Dialer(&net.Dialer{Timeout: connectTimeout}, func() (*tls.Config, error) {
+			return trustConfig(config.CAFile, config.Fingerprints)
+		})
+		if err != nil {
+			return nil, err
+		}
+		transport = &http.Transport{DialTLSContext: dial, IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: 64}
 	}
 	return &Client{urls: urls, token: token, permit: config.Permit, http: &http.Client{
+		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport: &http.Transport{
-			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
-			TLSClientConfig:     trust,
-			TLSHandshakeTimeout: 2 * connectTimeout,
-			IdleConnTimeout:     idleTimeout,
-			MaxIdleConnsPerHost: 64,
-		},
 	}}, nil
 }
 

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"drover/internal/pve/sim"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -137,6 +139,26 @@ func TestServerMustMatchAPinOrTheCA(t *testing.T) {
 	err = version(strings.Replace(server.URL, "127.0.0.1", "localhost", 1), ca)
 	require.ErrorContains(t, err, "a name that is on it")
 	assert.True(t, IsUntrusted(err))
+}
+
+func TestCAFileIsReadAgain(t *testing.T) {
+	server := serve(t, answer(`{"data":{"version":"9.2.11"}}`))
+	other, err := sim.Start(sim.Config{})
+	require.NoError(t, err)
+	other.Close()
+	config := configFor(server)
+	config.CAFile, config.Fingerprints = writeFile(t, string(other.CAPEM())), nil
+	client := connect(t, config)
+	versionWith := func(ca string) error {
+		require.NoError(t, os.WriteFile(config.CAFile, []byte(ca), 0o600))
+		client.Close()
+		_, err := client.MajorVersion(t.Context())
+		return err
+	}
+
+	assert.True(t, IsUntrusted(versionWith(string(other.CAPEM()))))
+	assert.NoError(t, versionWith(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))))
+	assert.NoError(t, versionWith(""), "halfway through a rotation the last CA serves")
 }
 
 func TestTokenFileWinsAndIsReadAgain(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync/atomic"
 
 	"drover/internal/userfile"
 )
@@ -17,51 +16,40 @@ var (
 
 // token is an API token. No error here quotes a value, because a secret can land in the wrong flag.
 type token struct {
-	id, file string
-	last     atomic.Pointer[string]
+	id string
+	// secret reads the token's file each time, which costs little beside an HTTPS call.
+	secret func() string
 }
 
-func newToken(id, secret, file string) (*token, error) {
-	t := &token{id: strings.TrimSpace(id), file: file}
-	var err error
-	switch {
+func newToken(id, secret, file string) (t token, err error) {
+	switch t.id = strings.TrimSpace(id); {
 	case t.id == "":
 		err = errors.New("--proxmox-token-id is required, as in drover@pve!provider")
 	case !tokenIDForm.MatchString(t.id):
 		err = errors.New("--proxmox-token-id must have the form user@realm!name, without the secret")
 	case file != "":
-		err = t.load()
+		t.secret, err = userfile.Follow(func() (string, error) { return readSecret(t.id, file) })
 	case secret == "":
 		err = errors.New("a token secret is required: set --proxmox-token-file or --proxmox-token-secret")
 	default:
-		err = t.store("--proxmox-token-secret", secret)
+		secret, err = parseSecret(t.id, "--proxmox-token-secret", secret)
+		t.secret = func() string { return secret }
 	}
 	return t, err
 }
 
-// secret reads the file each time, which costs little beside an HTTPS call.
-func (t *token) secret() string {
-	if t.file != "" {
-		// A file that is being replaced can be missing or empty for a moment. The last secret serves until then.
-		_ = t.load()
-	}
-	return *t.last.Load()
-}
-
-func (t *token) load() error {
-	text, err := userfile.ReadText(t.file)
+func readSecret(id, file string) (string, error) {
+	text, err := userfile.ReadText(file)
 	if err != nil {
-		return fmt.Errorf("read --proxmox-token-file: %w", err)
+		return "", fmt.Errorf("read --proxmox-token-file: %w", err)
 	}
-	return t.store("--proxmox-token-file "+t.file, text)
+	return parseSecret(id, "--proxmox-token-file "+file, text)
 }
 
-func (t *token) store(source, text string) error {
-	secret := strings.TrimPrefix(strings.TrimSpace(text), "PVEAPIToken=")
-	secret = strings.TrimPrefix(secret, t.id+"=")
+func parseSecret(id, source, text string) (string, error) {
+	secret := strings.TrimPrefix(strings.TrimPrefix(strings.TrimSpace(text), "PVEAPIToken="), id+"=")
 	if !secretForm.MatchString(secret) {
-		return fmt.Errorf("%s must hold the token's secret alone, on one line", source)
+		return "", fmt.Errorf("%s must hold the token's secret alone, on one line", source)
 	}
-	t.last.Store(&secret)
-	return nil
+	return secret, nil
 }

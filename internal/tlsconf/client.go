@@ -1,41 +1,43 @@
 package tlsconf
 
 import (
+	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
-	"os"
-	"sync/atomic"
+	"net"
+
+	"drover/internal/userfile"
 )
 
-// Client returns TLS 1.3 settings that trust the CA alone, or the system's if there is none. The CA is read once.
-// The certificate is read for each connection, and the last good one serves during a rotation.
+// Client returns TLS 1.3 settings that trust the CA alone, or the system's if there is none.
+// The certificate follows its files. The CA does so only through Dialer.
 func Client(files Files) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS13}
-	if files.CA != "" {
-		content, err := os.ReadFile(files.CA)
+	current, err := userfile.Follow(func() (credentials, error) {
+		content, err := files.read()
 		if err != nil {
-			return nil, fmt.Errorf("read the CA: %w", err)
+			return credentials{}, err
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(content) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", files.CA)
-		}
+		return files.parse(content)
+	})
+	if err != nil {
+		return nil, err
 	}
-	if files.Cert == "" {
-		return config, nil
+	config := &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: current().trusted}
+	if files.Cert != "" {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return current().own, nil }
 	}
-	var last atomic.Pointer[tls.Certificate]
-	load := func() error {
-		pair, err := tls.LoadX509KeyPair(files.Cert, files.Key)
-		if err != nil {
-			return fmt.Errorf("load %s and %s: %w", files.Cert, files.Key, err)
-		}
-		last.Store(&pair)
-		return nil
+	return config, nil
+}
+
+// Dial opens a connection, as http.Transport wants it.
+type Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Dialer loads the settings for each connection, so that certificates and CAs rotate. The dialer's timeout covers the handshake.
+func Dialer(dialer *net.Dialer, load func() (*tls.Config, error)) (Dial, error) {
+	current, err := userfile.Follow(load)
+	if err != nil {
+		return nil, err
 	}
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		_ = load() // keeps the last good pair
-		return last.Load(), nil
-	}
-	return config, load()
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		return (&tls.Dialer{NetDialer: dialer, Config: current()}).DialContext(ctx, network, address)
+	}, nil
 }

@@ -1,24 +1,18 @@
-// Package tlsconf builds TLS settings from files that may be replaced while the process runs.
 package tlsconf
 
 import (
-	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"log/slog"
-	"os"
-	"slices"
 	"sync"
 )
-
-// Files are paths of PEM files. With a CA, a server demands a client certificate that it signed.
-type Files struct{ Cert, Key, CA string }
 
 // Server returns TLS 1.3 settings that follow the files. If they change to something unusable,
 // as happens halfway through a rotation, the last good ones stay in use.
 func Server(files Files, log *slog.Logger, protocols ...string) (*tls.Config, error) {
+	if files.Cert == "" {
+		return nil, errors.New("a TLS server needs a certificate")
+	}
 	r := &reloader{files: files, protocols: protocols}
 	if _, err := r.refresh(); err != nil {
 		return nil, err
@@ -43,38 +37,26 @@ type reloader struct {
 	protocols []string
 
 	mu      sync.Mutex
-	seen    [][]byte
+	seen    texts
 	current *tls.Config
 }
 
 // refresh compares contents, since mounted secrets and copies that keep their times defeat comparing times.
 func (r *reloader) refresh() (changed bool, err error) {
-	contents := make([][]byte, 3)
-	for i, path := range []string{r.files.Cert, r.files.Key, r.files.CA} {
-		if path != "" {
-			var readErr error
-			contents[i], readErr = os.ReadFile(path)
-			err = errors.Join(err, readErr)
-		}
-	}
-	if slices.EqualFunc(contents, r.seen, bytes.Equal) {
+	content, err := r.files.read()
+	if r.current != nil && content == r.seen {
 		return false, nil
 	}
-	r.seen = contents
+	if r.seen = content; err != nil {
+		return true, err
+	}
+	parsed, err := r.files.parse(content)
 	if err != nil {
-		return true, fmt.Errorf("read the TLS files: %w", err)
+		return true, err
 	}
-	pair, err := tls.X509KeyPair(contents[0], contents[1])
-	if err != nil {
-		return true, fmt.Errorf("load %s and %s: %w", r.files.Cert, r.files.Key, err)
+	r.current = &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{*parsed.own}, ClientCAs: parsed.trusted, NextProtos: r.protocols}
+	if parsed.trusted != nil {
+		r.current.ClientAuth = tls.RequireAndVerifyClientCert
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair}, NextProtos: r.protocols}
-	if r.files.CA != "" {
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-		if !config.ClientCAs.AppendCertsFromPEM(contents[2]) {
-			return true, fmt.Errorf("%s holds no PEM certificate", r.files.CA)
-		}
-	}
-	r.current = config
 	return true, nil
 }

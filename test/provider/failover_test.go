@@ -3,6 +3,7 @@ package provider
 import (
 	"crypto/tls"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -153,8 +154,9 @@ func TestStateMovesToEtcdWithTLSAndAPasswordAndBack(t *testing.T) {
 	access := func(password string) []string {
 		return []string{"--etcd-ca-file", ca.CertFile, "--etcd-user", "drover", "--etcd-password-file", rig.WriteFile(t, "password", password+"\r\n")}
 	}
+	password := "drover-password"
 	move := func(from, to string) (int, string) {
-		return rig.Drover(t, append([]string{"state", "copy", from, to}, access("drover-password")...)...)
+		return rig.Drover(t, append([]string{"state", "copy", from, to}, access(password)...)...)
 	}
 
 	p := rig.StartProvider(t, "--use-fake-backend")
@@ -170,7 +172,17 @@ func TestStateMovesToEtcdWithTLSAndAPasswordAndBack(t *testing.T) {
 	refused := rig.Start(t, rig.ProviderCommand(t, append(access("wrong"), "--use-fake-backend", "--state", members.URL("drover"))...))
 	require.Equal(t, 1, refused.Wait())
 	require.Contains(t, refused.Log(), "authentication failed")
-	p.Restart(append(access("drover-password"), "--state", members.URL("drover"))...)
+	flags := access("drover-password")
+	p.Restart(append(flags, "--state", members.URL("drover"))...)
+
+	// A new password costs a new election, and no restart.
+	root, err := clientv3.New(clientv3.Config{Endpoints: members.Endpoints, TLS: &tls.Config{RootCAs: ca.Pool()}, Logger: zap.NewNop(), Username: "root", Password: "root-password"})
+	require.NoError(t, err)
+	defer root.Close()
+	password = "renewed"
+	require.NoError(t, os.WriteFile(flags[len(flags)-1], []byte(password), 0o600))
+	must(root.UserChangePassword(t.Context(), "drover", password))
+	p.AwaitLog(`(?s)stand for election again.*serving CapacityProvider`)
 	s.Walk(ids[1], contract.Create, contract.Configure)
 	back := filepath.Join(t.TempDir(), "back.db")
 	_, output = move(members.URL("drover"), back)

@@ -2,6 +2,7 @@ package hosts
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -41,7 +42,10 @@ type agent struct {
 
 // Connect reads an agent's token and certificates, and returns a client whose calls have a time limit unless that is zero.
 func (config Agent) Connect(timeout time.Duration) (*host.Client, error) {
-	tls, err := tlsconf.Client(tlsconf.Files{Cert: config.CertFile, Key: config.KeyFile, CA: config.CAFile})
+	dialer := &net.Dialer{Timeout: 10 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Interval: 5 * time.Second, Count: 3}}
+	dialTLS, err := tlsconf.Dialer(dialer, func() (*tls.Config, error) {
+		return tlsconf.Client(tlsconf.Files{Cert: config.CertFile, Key: config.KeyFile, CA: config.CAFile})
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -49,11 +53,7 @@ func (config Agent) Connect(timeout time.Duration) (*host.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	dialer := net.Dialer{Timeout: 10 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Interval: 5 * time.Second, Count: 3}}
-	transport := &http.Transport{
-		DialContext: dialer.DialContext, TLSClientConfig: tls, TLSHandshakeTimeout: callTimeout,
-		MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
-	}
+	transport := &http.Transport{DialContext: dialer.DialContext, DialTLSContext: dialTLS, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
 	return &host.Client{URL: config.URL, Token: token, HTTP: &http.Client{
 		Transport: transport, Timeout: timeout,
 		// A redirect could take the token to plain HTTP.
@@ -91,23 +91,17 @@ func followToken(path string) (func() string, error) {
 	if path == "" {
 		return nil, nil
 	}
-	var last atomic.Pointer[string]
-	load := func() error {
+	return userfile.Follow(func() (string, error) {
 		text, err := userfile.ReadText(path)
 		if err != nil {
-			return fmt.Errorf("read token_file: %w", err)
+			return "", fmt.Errorf("read token_file: %w", err)
 		}
 		tokens := strings.Fields(text)
 		if len(tokens) == 0 || !tokenForm.MatchString(tokens[0]) {
-			return fmt.Errorf("token_file %s must hold a token from the agent's api.token_file", path)
+			return "", fmt.Errorf("token_file %s must hold a token from the agent's api.token_file", path)
 		}
-		last.Store(&tokens[0])
-		return nil
-	}
-	return func() string {
-		_ = load() // the last token serves while the file is being replaced
-		return *last.Load()
-	}, load()
+		return tokens[0], nil
+	})
 }
 
 // askAll asks the agents side by side, and returns the outcome for each.
