@@ -30,13 +30,7 @@ func addNodeFlags(flags *pflag.FlagSet) func() (node.Config, error) {
 		"kubeconfig in the guest (default: /root/.kube/config, or else the kubelet's)")
 
 	return func() (node.Config, error) {
-		var argv []string
-		for arg := range strings.SplitSeq(*hook, ",") {
-			if arg = strings.TrimSpace(arg); arg != "" {
-				argv = append(argv, arg)
-			}
-		}
-		config.BootstrapExec, config.BootstrapEncoding = argv, node.Encoding(*encoding)
+		config.BootstrapExec, config.BootstrapEncoding = commaItems(*hook), node.Encoding(strings.ToLower(strings.TrimSpace(*encoding)))
 		return config, config.Validate()
 	}
 }

@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 
-	"drover/api/operator"
 	"drover/internal/atomicfile"
 	"drover/internal/cli/remote"
 	"drover/internal/provider"
+	"drover/internal/provider/capture"
 	"drover/internal/store"
 )
 
@@ -26,7 +25,7 @@ func newBackupCommand() *cobra.Command {
 	var target remote.Provider
 	cmd := &cobra.Command{
 		Use:     "backup FILE",
-		Short:   "Save the state of a running provider",
+		Short:   "Save the state of a running provider, be it Drover or BigFleet's own",
 		Example: "  drover state backup provider.backup --addr provider1:9000",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -35,14 +34,8 @@ func newBackupCommand() *cobra.Command {
 				return err
 			}
 			defer conn.Close()
-			pieces, err := operator.NewOperatorClient(conn).Backup(cmd.Context(), &operator.BackupRequest{})
-			var backup []byte
-			for err == nil {
-				var piece *operator.BackupPiece
-				piece, err = pieces.Recv()
-				backup = append(backup, piece.GetData()...)
-			}
-			if !errors.Is(err, io.EOF) {
+			backup, err := capture.Backup(cmd.Context(), conn)
+			if err != nil {
 				return target.Explain(err)
 			}
 			return atomicfile.Write(args[0], backup, 0o600)

@@ -4,6 +4,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 )
 
 // MaxStdin is the most that a Guest is asked to pass to one command. It fits a 64 KiB request.
@@ -27,3 +28,12 @@ type Result struct {
 // ErrUnusable is wrapped by errors of Exec that trying again cannot cure: the VM is gone or not ours,
 // or commands are forbidden. All other errors are retried.
 var ErrUnusable = errors.New("cannot run commands in the guest")
+
+// WaitForCommands returns once the guest has run a command. An agent that answers a ping may still refuse those.
+func (Config) WaitForCommands(ctx context.Context, guest Guest) error {
+	probe := script{name: "drover-probe", text: "exit 0"}
+	if _, err := probe.output(ctx, guest, ""); err != nil {
+		return fmt.Errorf("wait for guest agent on %s: %w", guest, err)
+	}
+	return nil
+}

@@ -116,12 +116,3 @@ func exitError(code int, output string, blob []byte) error {
 	}
 	return fmt.Errorf("guest command exited %d", code)
 }
-
-// WaitForCommands returns once the guest has run a command. An agent that answers a ping may still refuse those.
-func (Config) WaitForCommands(ctx context.Context, guest Guest) error {
-	probe := script{name: "drover-probe", text: "exit 0"}
-	if _, err := probe.output(ctx, guest, ""); err != nil {
-		return fmt.Errorf("wait for guest agent on %s: %w", guest, err)
-	}
-	return nil
-}

@@ -27,6 +27,11 @@ func TestVacantOnlyWithNoSignOfANode(t *testing.T) {
 			require.False(t, vacant(), file)
 			sh(t, g, "rm "+file)
 		}
+		sh(t, g, "echo join >run/bigfleet-bootstrap")
+		require.True(t, vacant(), "our own hook has ended")
+		sh(t, g, "rm -r run/drover-node/op")
+		require.False(t, vacant(), "somebody else's may be running")
+		sh(t, g, "rm run/bigfleet-bootstrap")
 		config.ReadyCommand = "true"
 		require.False(t, vacant())
 	}

@@ -26,7 +26,8 @@ type Backend interface {
 	Configure(ctx context.Context, op *Operation) error
 	// Drain moves the workloads off the node.
 	Drain(ctx context.Context, op *Operation) error
-	// Vacant says that the VM of a failed Configure is gone, or provably runs no workloads and never will.
+	// Vacant says that a VM of doubtful use, as after a failed Configure, is gone,
+	// or provably runs no workloads and never will.
 	Vacant(ctx context.Context, op *Operation) (bool, error)
 	// DescribeManaged compares the provider's VMs with what exists. It changes nothing.
 	DescribeManaged(ctx context.Context, known []VM) (Inventory, error)
@@ -65,10 +66,11 @@ type Operation struct {
 	Type InstanceType
 	Zone string
 
-	// Cluster is set for Configure and Drain, Blob for Configure, and Grace for Drain.
-	Cluster string
-	Blob    []byte
-	Grace   time.Duration
+	// Cluster and Metadata are set for Configure and Drain, Blob for Configure, and Grace for Drain.
+	Cluster  string
+	Metadata map[string]string
+	Blob     []byte
+	Grace    time.Duration
 
 	// Progress is what Save last stored.
 	Progress Progress
@@ -113,8 +115,9 @@ type Inventory struct {
 type FoundVM struct {
 	VM
 	Standing Standing
-	// Cluster is the one it is assigned to, if the VM says.
-	Cluster string
+	// Cluster and Metadata are those of its assignment, if the VM says.
+	Cluster  string
+	Metadata map[string]string
 }
 
 // Standing is what a VM's marks say of its use.

@@ -105,13 +105,7 @@ func (p *Provider) confirmVacant(ctx context.Context, m *Machine) error {
 	if m.Last.Kind != Configure {
 		return errMayServe
 	}
-	ctx, cancel := context.WithTimeout(ctx, healInterval)
-	defer cancel()
-	var vacant bool
-	err := p.guard("Vacant", func() (err error) {
-		vacant, err = p.cfg.Backend.Vacant(ctx, p.operation(ctx, m))
-		return err
-	})
+	vacant, err := p.vacant(ctx, healInterval, p.operation(ctx, m))
 	if err != nil {
 		return fmt.Errorf("%w (asking its guest failed: %w)", errMayServe, err)
 	}
@@ -119,6 +113,16 @@ func (p *Provider) confirmVacant(ctx context.Context, m *Machine) error {
 		return errMayServe
 	}
 	return p.update(m.ID, func(m *Machine) { m.Failure.Vacant = true })
+}
+
+func (p *Provider) vacant(ctx context.Context, timeout time.Duration, op *Operation) (vacant bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err = p.guard("Vacant", func() (err error) {
+		vacant, err = p.cfg.Backend.Vacant(ctx, op)
+		return err
+	})
+	return vacant, err
 }
 
 // retire replaces a machine by the slot's next one in a single commit.

@@ -94,12 +94,12 @@ func (p *Provider) History(id string) (events []Event) {
 
 func (p *Provider) keepHistory() {
 	for wait.Sleep(p.running, historyLag) == nil {
-		p.saveHistory()
+		_ = p.insist(p.running, p.saveHistory) // Stop tries once more
 	}
 }
 
 // saveHistory has one caller at a time.
-func (p *Provider) saveHistory() {
+func (p *Provider) saveHistory() error {
 	h := &p.history
 	h.mu.Lock()
 	first, dirty := max(h.firstDirty, h.firstPage), h.dirty
@@ -107,7 +107,7 @@ func (p *Provider) saveHistory() {
 	h.dirty = false
 	h.mu.Unlock()
 	if !dirty {
-		return
+		return nil
 	}
 	var changes []store.Change
 	for page := h.firstStored; page < keptFrom; page++ {
@@ -118,8 +118,11 @@ func (p *Provider) saveHistory() {
 		changes = append(changes, store.Change{Key: historyKey(first + i), Value: value})
 	}
 	if err := store.CommitInPieces(p.cfg.Store, changes); err != nil {
-		p.cfg.Log.Warn("cannot save the history", "err", err)
-		return
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.dirty = true
+		return fmt.Errorf("save the history: %w", err)
 	}
 	h.firstStored, h.firstDirty = keptFrom, first+len(pages)-1
+	return nil
 }

@@ -15,7 +15,7 @@ import (
 
 // legacyState is the state file of BigFleet's own Proxmox provider.
 type legacyState struct {
-	Machines []legacyMachine `json:"machines"`
+	Machines []LegacyMachine `json:"machines"`
 	Fences   []struct {
 		Shard    string `json:"shard_id"`
 		Machine  string `json:"machine_id"`
@@ -27,7 +27,8 @@ type legacyState struct {
 	Rev *int64 `json:"rev"`
 }
 
-type legacyMachine struct {
+// LegacyMachine is a machine of BigFleet's own provider.
+type LegacyMachine struct {
 	ID, State, InstanceType, Zone, Cluster, LastError string
 	Host                                              struct{ Provider, Ref string }
 	PricePerHour                                      float64
@@ -57,6 +58,23 @@ func Import(content []byte) (*store.Memory, error) {
 	if old.Machines == nil && old.Rev == nil {
 		return nil, errors.New("it is JSON, but not a state file of BigFleet's provider")
 	}
+	return old.convert()
+}
+
+// LegacyBackup makes a backup of what BigFleet's own provider lists as CONFIGURED. Their latest operation ids are not known.
+func LegacyBackup(configured []LegacyMachine) ([]byte, error) {
+	old := legacyState{Machines: configured}
+	for _, m := range configured {
+		old.Ops = append(old.Ops, legacyOp{Machine: m.ID, Kind: string(Configure), ID: newOperationID("")})
+	}
+	state, err := old.convert()
+	if err != nil {
+		return nil, err
+	}
+	return store.Backup(state)
+}
+
+func (old legacyState) convert() (*store.Memory, error) {
 	latest := map[string]legacyOp{}
 	for _, op := range old.Ops {
 		if op.number() >= latest[op.Machine].number() {
@@ -104,7 +122,7 @@ func Import(content []byte) (*store.Memory, error) {
 }
 
 // convert leaves CreatedBy empty: that provider took over the VMs of earlier attempts, so the last Create may not be the one in the marker.
-func (old legacyMachine) convert(latest legacyOp) (*Machine, error) {
+func (old LegacyMachine) convert(latest legacyOp) (*Machine, error) {
 	m := &Machine{ID: old.ID, State: State(strings.ToLower(old.State)), Ref: old.Host.Ref, Cluster: old.Cluster, Metadata: old.ShardMetadata}
 	size, err := parseSize(old.InstanceType, old.Allocatable, old.Resources)
 	switch {

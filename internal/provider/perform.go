@@ -69,7 +69,7 @@ func (p *Provider) advance(ctx context.Context, id string, stage Stage) error {
 func (p *Provider) operation(ctx context.Context, m *Machine) *Operation {
 	return &Operation{
 		ID: m.Last.ID, VM: m.vm(), Type: m.Profile.Type, Zone: m.Profile.Zone,
-		Cluster: m.Cluster, Grace: m.Last.Grace, Progress: m.Last.Progress,
+		Cluster: m.Cluster, Metadata: m.Metadata, Grace: m.Last.Grace, Progress: m.Last.Progress,
 		Persist: func(progress Progress) error {
 			return p.insist(ctx, func() error {
 				return p.update(m.ID, func(m *Machine) { m.Last.Progress = progress })

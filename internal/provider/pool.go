@@ -1,7 +1,6 @@
 package provider
 
 import (
-	"context"
 	"reflect"
 	"time"
 )
@@ -118,34 +117,4 @@ func (p *Provider) readySpares() (vms []VM) {
 		}
 	}
 	return vms
-}
-
-// reconcileSpares gives up the spares that have gone, and has debris destroyed as a doomed spare is.
-// A spare without a record is debris too, if it was made under this state or one that has been lost.
-func (p *Provider) reconcileSpares(ctx context.Context, inventory Inventory, since uint64, running bool) error {
-	for _, vm := range inventory.Gone {
-		if !isSpareID(vm.MachineID) {
-			continue
-		}
-		if err := p.updateSpare(ctx, vm.MachineID, func(s *spare) { s.Doomed = s.Doomed || s.available() }); err != nil {
-			return err
-		}
-	}
-	p.spares.Lock()
-	defer p.spares.Unlock()
-	for _, vm := range inventory.Unknown {
-		offering := p.offeringOf(vm.MachineID)
-		orphan := isSpareID(vm.MachineID) && (p.issued(vm.CreatedBy) || !running && p.rebuilding)
-		if !orphan && !p.isDebris(vm, since) || p.spares.byID[vm.MachineID] != nil || offering == nil {
-			continue
-		}
-		s := &spare{ID: vm.MachineID, CreatedBy: vm.CreatedBy, Profile: &offering.Profile, Progress: Progress{Ref: vm.Ref}, Ready: true, Doomed: true}
-		if err := p.saveSpare(s); err != nil {
-			return err
-		}
-		if running {
-			p.workers.Go(func() { p.keepSpare(s) })
-		}
-	}
-	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"drover/internal/store"
-	"drover/internal/wait"
 )
 
 // Config is what a Provider is made of.
@@ -63,8 +62,10 @@ type Provider struct {
 	history   history
 
 	identity string
-	// rebuilding says that there were no records at the start, and restored that they come from a backup.
+	// Until the first reconcile, rebuilding says that there are no records, and restored that they come from a backup.
 	rebuilding, restored bool
+	// started says that new work is launched where it arises. Until then, it is left for Start.
+	started bool
 
 	// locks, chosen by a hash, order the changes to a slot. One is held across a save, never across a backend call.
 	locks    [4096]sync.Mutex
@@ -106,38 +107,21 @@ func Start(ctx context.Context, cfg Config) (*Provider, error) {
 		p.Stop()
 		return nil, err
 	}
+	p.started, p.rebuilding = true, false
 	p.resume()
 	p.keepPools()
 	p.workers.Go(p.keepHistory)
-	p.workers.Go(func() {
-		if !compared {
-			p.reconcile(p.running, reconcileTimeout, true)
-		}
-		for cfg.ReconcileInterval > 0 && wait.Sleep(p.running, cfg.ReconcileInterval) == nil {
-			p.reconcile(p.running, reconcileTimeout, true)
-		}
-	})
+	p.workers.Go(func() { p.keepReconciled(compared) })
 	return p, nil
-}
-
-// firstReconcile insists if there are no records, or only old ones: the backend alone then knows which slots have a VM.
-func (p *Provider) firstReconcile(ctx context.Context) (compared bool, err error) {
-	if !p.rebuilding && !p.restored {
-		return p.reconcile(ctx, firstReconcileTimeout, false), nil
-	}
-	for retry := (wait.Backoff{Min: time.Second, Max: 30 * time.Second}); !p.reconcile(ctx, reconcileTimeout, false); {
-		if err := retry.Sleep(ctx); err != nil {
-			return false, err
-		}
-	}
-	return true, nil
 }
 
 // Stop interrupts the work and waits for it to pause. The next Start resumes it. No other call may be in progress.
 func (p *Provider) Stop() {
 	p.stop()
 	p.workers.Wait()
-	p.saveHistory()
+	if err := p.saveHistory(); err != nil {
+		p.cfg.Log.Warn("the latest events are lost", "err", err)
+	}
 	p.cfg.Metrics.Unregister(p.metrics)
 }
 

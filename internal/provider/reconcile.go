@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drover/internal/store"
+	"drover/internal/wait"
 )
 
 const (
@@ -14,12 +15,33 @@ const (
 	firstReconcileTimeout = 2 * time.Second
 )
 
+// firstReconcile insists if there are no records, or only old ones: the backend alone then knows which slots have a VM.
+func (p *Provider) firstReconcile(ctx context.Context) (compared bool, err error) {
+	if !p.rebuilding && !p.restored {
+		return p.reconcile(ctx, firstReconcileTimeout), nil
+	}
+	for retry := (wait.Backoff{Min: time.Second, Max: 30 * time.Second}); !p.reconcile(ctx, reconcileTimeout); {
+		if err := retry.Sleep(ctx); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (p *Provider) keepReconciled(compared bool) {
+	if !compared {
+		p.reconcile(p.running, reconcileTimeout)
+	}
+	for p.cfg.ReconcileInterval > 0 && wait.Sleep(p.running, p.cfg.ReconcileInterval) == nil {
+		p.reconcile(p.running, reconcileTimeout)
+	}
+}
+
 // reconcile brings the records into line with the VMs that exist, and says whether it could.
-// The work that this calls for is started only if the provider is running; otherwise Start sees to it.
-func (p *Provider) reconcile(ctx context.Context, timeout time.Duration, running bool) bool {
+func (p *Provider) reconcile(ctx context.Context, timeout time.Duration) bool {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := p.compare(limited, running)
+	err := p.compare(limited)
 	if err == nil && p.restored {
 		err = p.audit(limited)
 		p.restored = err != nil
@@ -42,7 +64,7 @@ func (p *Provider) describe(ctx context.Context, known []VM) (inventory Inventor
 	return inventory, err
 }
 
-func (p *Provider) compare(ctx context.Context, running bool) error {
+func (p *Provider) compare(ctx context.Context) error {
 	since := p.fleet.latest()
 	machines, _ := p.List(Filter{})
 	known := p.readySpares()
@@ -55,49 +77,66 @@ func (p *Provider) compare(ctx context.Context, running bool) error {
 	if err != nil {
 		return err
 	}
+	p.askUnmarked(ctx, inventory.Unknown)
 
-	// What the backend saw is believed only of machines that have been at rest all the while.
-	failures := []error{p.reconcileSpares(ctx, inventory, since, running)}
-	amend := func(id string, change func(*Machine) (changed bool), others ...store.Change) {
-		defer p.lock(id)()
-		m := p.copyOf(id)
-		if isSpareID(id) || m.moving() || p.fleet.changedSince(id, since) || !change(m) {
-			return
-		}
-		if err := p.save(m, others...); err != nil {
-			failures = append(failures, err)
-			return
-		}
-		if running {
-			p.follow(m)
-		}
-	}
+	var failures []error
 	for _, vm := range inventory.Moved {
-		amend(vm.MachineID, func(m *Machine) bool {
-			p.cfg.Log.Info("VM moved", "machine", m.ID, "from", m.Ref, "to", vm.Ref)
-			p.record(Event{Machine: m.ID, What: "Moved", Began: time.Now(), Detail: m.Ref + " to " + vm.Ref})
-			m.Ref = vm.Ref
-			return true
-		})
+		failures = append(failures, p.noteMoved(ctx, vm, since))
 	}
 	for _, vm := range inventory.Gone {
-		amend(vm.MachineID, p.mourn)
+		failures = append(failures, p.noteGone(ctx, vm, since))
 	}
 	for _, vm := range inventory.Unknown {
-		if !p.isDebris(vm, since) {
-			amend(vm.MachineID, func(m *Machine) bool { return p.adopt(m, vm) }, generationOf(vm.MachineID))
-		}
+		failures = append(failures, p.noteUnknown(vm, since))
 	}
 	return errors.Join(failures...)
 }
 
-// follow starts the work that a change made by reconcile calls for.
-func (p *Provider) follow(m *Machine) {
-	if m.moving() {
+func (p *Provider) noteMoved(ctx context.Context, vm VM, since uint64) error {
+	if isSpareID(vm.MachineID) {
+		return p.updateSpare(ctx, vm.MachineID, func(s *spare) { s.Progress.Ref = vm.Ref })
+	}
+	return p.amend(vm.MachineID, since, func(m *Machine) bool {
+		p.cfg.Log.Info("VM moved", "machine", m.ID, "from", m.Ref, "to", vm.Ref)
+		p.record(Event{Machine: m.ID, What: "Moved", Began: time.Now(), Detail: m.Ref + " to " + vm.Ref})
+		m.Ref = vm.Ref
+		return true
+	})
+}
+
+func (p *Provider) noteGone(ctx context.Context, vm VM, since uint64) error {
+	if isSpareID(vm.MachineID) {
+		return p.updateSpare(ctx, vm.MachineID, func(s *spare) { s.Doomed = s.Doomed || s.available() })
+	}
+	return p.amend(vm.MachineID, since, p.mourn)
+}
+
+func (p *Provider) noteUnknown(vm FoundVM, since uint64) error {
+	switch {
+	case p.mayBeStraySpare(vm) || p.isDebris(vm, since):
+		return p.discard(vm)
+	case isSpareID(vm.MachineID):
+		return nil
+	}
+	return p.amend(vm.MachineID, since, func(m *Machine) bool { return p.adopt(m, vm) }, generationOf(vm.MachineID))
+}
+
+// amend believes what the backend saw only of a machine that has been at rest since that revision.
+func (p *Provider) amend(id string, since uint64, change func(*Machine) (changed bool), others ...store.Change) error {
+	defer p.lock(id)()
+	m := p.copyOf(id)
+	if m.moving() || p.fleet.changedSince(id, since) || !change(m) {
+		return nil
+	}
+	if err := p.save(m, others...); err != nil {
+		return err
+	}
+	if p.started && m.moving() {
 		p.launch(m, m.Last.Deadline)
-	} else if m.State == Failed {
+	} else if p.started && m.State == Failed {
 		p.tend(m.ID)
 	}
+	return nil
 }
 
 // mourn records that m's VM no longer exists.

@@ -143,6 +143,17 @@ func TestHistoryFollowsASlotAndIsBounded(t *testing.T) {
 	})
 }
 
+func TestHistoryIsSavedOnceTheDiskHasRoomAgain(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.do(slot0, Create)
+		w.disk.full.Store(true)
+		w.pass(time.Minute)
+		w.disk.full.Store(false)
+		w.restart()
+		require.Len(t, w.History(slot0), 1)
+	})
+}
+
 func FuzzImport(f *testing.F) {
 	f.Add([]byte(`{"machines": [{"ID": "a/OnDemand/t/z/000", "State": "Draining", "InstanceType": "t", "Zone": "z", "Allocatable": {"cpu": "1", "memory": "1Gi"}}],
 		"fences": [{"shard_id": "s", "machine_id": "x"}], "ops": [{"machine_id": "a/OnDemand/t/z/000", "kind": "drain", "operation_id": "op-1"}]}`))

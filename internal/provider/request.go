@@ -1,10 +1,8 @@
 package provider
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 )
 
@@ -142,13 +140,6 @@ func (p *Provider) enter(m *Machine, req Request) {
 		m.Cluster, m.Metadata = req.Cluster, req.Metadata
 	}
 }
-
-// newOperationID begins with the state's identity. The rest is random, so that it stays unique if the state is restored.
-func newOperationID(identity string) string { return "op-" + identity + randomWord(20) }
-
-func (p *Provider) newOperationID() string { return newOperationID(p.identity) }
-
-func randomWord(length int) string { return strings.ToLower(rand.Text()[:length]) }
 
 func checkMachineID(id string) error {
 	switch {

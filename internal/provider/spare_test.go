@@ -150,3 +150,17 @@ func TestRemovalOfASpareResumesWhereItWas(t *testing.T) {
 		require.Equal(t, []string{"", "destroying"}, resumed)
 	})
 }
+
+func TestSpareIsFollowedToAnotherZone(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.keepSpares(1)
+		id := w.spareVMs()[0]
+		w.backend.edit(func() {
+			moved := w.backend.vms[id]
+			moved.Ref = "elsewhere/1"
+			w.backend.vms[id] = moved
+		})
+		w.pass(time.Minute)
+		require.Equal(t, "elsewhere/1", w.do(slot0, Create).Ref)
+	})
+}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"drover/internal/store"
-	"drover/internal/wait"
 )
 
 const (
@@ -119,21 +118,6 @@ func shorten(reason string) string {
 func (m *Machine) fail(reason string, vacant bool) {
 	m.State, m.LastError = Failed, shorten(reason)
 	m.Failure = Failure{At: time.Now(), Vacant: vacant}
-}
-
-// insist repeats a save until it works, so that a disk that is full for a while costs time and no machines.
-func (p *Provider) insist(ctx context.Context, save func() error) error {
-	retry := wait.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}
-	for {
-		err := save()
-		if err == nil {
-			return nil
-		}
-		p.cfg.Log.Error("cannot save; will try again", "err", err)
-		if retry.Sleep(ctx) != nil {
-			return err
-		}
-	}
 }
 
 func (p *Provider) report(m *Machine, steps []Step, outcome string, failure error) {

@@ -157,7 +157,7 @@ func (b *stagedBackend) step(ctx context.Context, name string, op *Operation, ef
 func (b *stagedBackend) mark(op *Operation, standing Standing) func() {
 	vm := FoundVM{VM: op.VM, Standing: standing}
 	if standing == Assigned {
-		vm.Cluster = op.Cluster
+		vm.Cluster, vm.Metadata = op.Cluster, op.Metadata
 	}
 	return func() { b.vms[op.VM.MachineID] = vm }
 }

@@ -84,6 +84,30 @@ func TestHookRunsOnceAcrossRestartsAndItsSecretStaysHidden(t *testing.T) {
 	require.EqualValues(t, 1, p.Metric(`api_calls_total{op="Configure",outcome="error"}`))
 }
 
+func TestSilentOrBabblingGuestsFailAlone(t *testing.T) {
+	t.Parallel()
+	cluster := rig.StartSim(t, sim.Config{})
+	s := contract.Shard{T: t, Client: cluster.StartProvider(t)}
+	ids := s.In()
+	silent, babbling, sound := ids[:6], ids[6], ids[7] // on one node, which has three API workers
+	for _, id := range silent {
+		vm, err := pve.ParseVM(s.Walk(id, contract.Create).GetHost().GetRef())
+		require.NoError(t, err)
+		require.NoError(t, cluster.SetAgent(vm.ID, sim.Agent{Silent: true}))
+		s.Begin(contract.Plain(contract.Configure, id))
+	}
+	s.Walk(babbling, contract.Create)
+	babble := contract.Plain(contract.Configure, babbling)
+	babble.Blob = []byte(`junk=$(printf '\377\033[2J\n.'); for _ in 1 2 3 4 5 6 7 8 9 a b c d e f g h; do junk=$junk$junk; done; echo "$junk" >&2; exit 1`)
+	s.Begin(babble)
+
+	s.Walk(sound, contract.Create, contract.Configure, contract.Drain, contract.Delete)
+	reason := s.Await(babbling, contract.Failed).GetLastError()
+	require.Regexp(t, `exited 1: \PC+$`, reason, "no control character reaches a terminal")
+	require.InDelta(t, 1024, len(reason), 100)
+	require.Equal(t, silent, s.In(contract.Configuring))
+}
+
 func TestLostStateIsRebuiltFromOwnVMsOnly(t *testing.T) {
 	t.Parallel()
 	cluster := rig.StartSim(t, sim.Config{})
@@ -91,7 +115,10 @@ func TestLostStateIsRebuiltFromOwnVMsOnly(t *testing.T) {
 	s := contract.Shard{T: t, Client: p}
 	ids := s.In()
 	stopped := s.Walk(ids[0], contract.Create)
-	s.Walk(ids[1], contract.Create, contract.Configure)
+	s.Walk(ids[1], contract.Create)
+	configure := contract.Plain(contract.Configure, ids[1])
+	configure.Metadata = map[string]string{"team": "maps\x00"}
+	s.Do(configure)
 	vm, err := pve.ParseVM(stopped.GetHost().GetRef())
 	require.NoError(t, err)
 	require.NoError(t, cluster.SetRunning(vm.ID, false))
@@ -105,6 +132,7 @@ func TestLostStateIsRebuiltFromOwnVMsOnly(t *testing.T) {
 	require.Equal(t, ids[:1], s.In(contract.Idle))
 	require.Equal(t, ids[2:], s.In(contract.Speculative))
 	require.Equal(t, "blue", s.Await(ids[1], contract.Configured).GetCluster())
+	require.Equal(t, configure.Metadata, s.Get(ids[1]).GetShardMetadata())
 	s.Walk(ids[0], contract.Configure)
 	require.Len(t, cluster.VMs(), 2)
 }

@@ -31,15 +31,21 @@ func requireFenced(t *testing.T, p *rig.Provider, id string, token contract.Toke
 	require.Equal(t, codes.FailedPrecondition, status.Code(err))
 }
 
+func labMachine(index int) string { return fmt.Sprintf("lab/OnDemand/pve.large/pve1/%03d", index) }
+
+func addBigFleetVM(t *testing.T, cluster rig.Sim, vmid int, machine string) {
+	require.NoError(t, cluster.AddVM(sim.VM{VMID: vmid, Pool: cluster.Pool(), Running: true, Config: map[string]string{
+		"agent": "1", "tags": "bigfleet", "description": "BigFleet managed VM. machine_id=" + machine + " operation_id=op-1",
+	}}))
+}
+
 func TestTakeoverOfBigFleetsOwnProvider(t *testing.T) {
 	t.Parallel()
 	cluster := rig.StartSim(t, sim.Config{})
-	id := func(index int) string { return fmt.Sprintf("lab/OnDemand/pve.large/pve1/%03d", index) }
+	id := labMachine
 	const retired = "lab/OnDemand/retired/pve1/000"
 	for vmid, machine := range map[int]string{200: id(0), 201: id(1), 202: id(2), 203: id(3), 204: id(4), 205: id(5), 207: retired} {
-		require.NoError(t, cluster.AddVM(sim.VM{VMID: vmid, Pool: cluster.Pool(), Running: true, Config: map[string]string{
-			"agent": "1", "tags": "bigfleet", "description": "BigFleet managed VM. machine_id=" + machine + " operation_id=op-1",
-		}}))
+		addBigFleetVM(t, cluster, vmid, machine)
 	}
 	original := readFile(t, "testdata/bigfleet-state.json")
 	path := rig.WriteFile(t, "state.json", original)

@@ -20,10 +20,10 @@ func Run(t *testing.T, backend provider.Backend, instanceType provider.InstanceT
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	prefix := Label + "/OnDemand/" + instanceType.Name + "/" + zone + "/"
-	machineID := prefix + "000-1"
+	machineID, metadata := prefix+"000-1", map[string]string{"team\x00": "maps\n🐑", "empty": ""}
 	operation := func(id string, vm provider.VM) *provider.Operation {
 		return &provider.Operation{
-			ID: id, VM: vm, Type: instanceType, Zone: zone, Cluster: "blue", Blob: []byte("true\n"),
+			ID: id, VM: vm, Type: instanceType, Zone: zone, Cluster: "blue", Metadata: metadata, Blob: []byte("true\n"),
 			Persist: func(provider.Progress) error { return nil },
 		}
 	}
@@ -69,7 +69,7 @@ func Run(t *testing.T, backend provider.Backend, instanceType provider.InstanceT
 	configure := operation("op-configure", vm)
 	twice(backend.EnsureRunning, configure)
 	twice(backend.Configure, configure)
-	require.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Assigned, Cluster: "blue"}}, describe().Unknown)
+	require.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Assigned, Cluster: "blue", Metadata: metadata}}, describe().Unknown)
 	twice(backend.Drain, operation("op-drain", vm))
 	require.Equal(t, []provider.FoundVM{{VM: vm, Standing: provider.Free}}, describe().Unknown)
 

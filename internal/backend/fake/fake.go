@@ -20,6 +20,7 @@ type Backend struct {
 type marks struct {
 	standing provider.Standing
 	cluster  string
+	metadata map[string]string
 }
 
 var free = marks{standing: provider.Free}
@@ -57,7 +58,7 @@ func (b *Backend) EnsureRunning(_ context.Context, op *provider.Operation) error
 }
 
 func (b *Backend) Configure(_ context.Context, op *provider.Operation) error {
-	return b.with(op.VM, func() { b.vms[op.VM] = marks{provider.Assigned, op.Cluster} })
+	return b.with(op.VM, func() { b.vms[op.VM] = marks{provider.Assigned, op.Cluster, op.Metadata} })
 }
 
 func (b *Backend) Drain(_ context.Context, op *provider.Operation) error {
@@ -99,7 +100,7 @@ func (b *Backend) DescribeManaged(_ context.Context, known []provider.VM) (provi
 		delete(unmatched, vm)
 	}
 	for vm, marks := range unmatched {
-		inventory.Unknown = append(inventory.Unknown, provider.FoundVM{VM: vm, Standing: marks.standing, Cluster: marks.cluster})
+		inventory.Unknown = append(inventory.Unknown, provider.FoundVM{VM: vm, Standing: marks.standing, Cluster: marks.cluster, Metadata: marks.metadata})
 	}
 	return inventory, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"drover/api/host"
+	"drover/internal/backend"
 )
 
 // Range is IPv4 addresses from First to Last. It is written FIRST-LAST or as a CIDR.
@@ -94,5 +95,5 @@ func (b *Backend) freeAddress(a *agent) (netip.Addr, error) {
 			return ip, nil
 		}
 	}
-	return netip.Addr{}, final{fmt.Errorf("all of the addresses %s are in use; widen that range in --hosts", a.Addresses)}
+	return netip.Addr{}, backend.Final(fmt.Errorf("all of the addresses %s are in use; widen that range in --hosts", a.Addresses))
 }

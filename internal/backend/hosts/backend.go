@@ -7,15 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"time"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/node"
 	"drover/internal/provider"
 )
-
-// markFreeTimeout bounds the wait for an agent after a drain that has already succeeded.
-const markFreeTimeout = 30 * time.Second
 
 // Config describes the hosts, and how their guests become nodes.
 type Config struct {
@@ -103,8 +100,7 @@ func (b *Backend) Configure(ctx context.Context, op *provider.Operation) error {
 	if err != nil {
 		return err
 	}
-	// The mark comes first, so that no crash leaves a cluster's node looking free.
-	if err := v.mark(ctx, stateAssigned, op.Cluster); err != nil {
+	if err := v.mark(ctx, backend.Assignment(op)); err != nil {
 		return err
 	}
 	return b.node.Configure(ctx, v, op)
@@ -119,15 +115,7 @@ func (b *Backend) Drain(ctx context.Context, op *provider.Operation) error {
 	if err := b.node.Drain(ctx, v, op); err != nil {
 		return err
 	}
-	markCtx, cancel := context.WithTimeout(ctx, markFreeTimeout)
-	defer cancel()
-	err = v.mark(markCtx, stateFree, "")
-	if err == nil || ctx.Err() != nil || errors.Is(err, errGone) {
-		return err
-	}
-	// The node is drained, and the stale mark errs on the safe side.
-	b.log.Warn("drained VM is still marked as assigned", "machine", op.VM.MachineID, "err", err)
-	return nil
+	return backend.MarkFree(ctx, b.log, op, v.mark)
 }
 
 // Vacant implements provider.Backend.
@@ -138,7 +126,7 @@ func (b *Backend) Vacant(ctx context.Context, op *provider.Operation) (bool, err
 	}
 	seen, err := v.look(ctx)
 	switch {
-	case errors.Is(err, errGone):
+	case errors.Is(err, backend.ErrGone):
 		return true, nil
 	case err != nil || seen.State != host.Running: // a stopped VM may run its pods again when it starts
 		return false, err

@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
 
@@ -20,10 +21,9 @@ func (b *Backend) Claim(ctx context.Context, op *provider.Operation, spareID str
 	err = v.do(ctx, "claim", func(seen host.VM) error {
 		labels := maps.Clone(seen.Labels)
 		labels[labelMachine] = op.VM.MachineID
-		_, err := v.agent.api.ChangeVM(ctx, seen.Ref(), host.VMChange{Labels: &labels})
-		return err
+		return v.relabel(ctx, seen, labels)
 	})
-	if !errors.Is(err, errGone) {
+	if !errors.Is(err, backend.ErrGone) {
 		return err
 	}
 	// An earlier attempt may have succeeded unheard.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
 
@@ -22,7 +23,7 @@ func (b *Backend) CloneVM(ctx context.Context, op *provider.Operation) error {
 	}
 	err = b.retry(ctx, "create VM "+v.String(), func() error {
 		seen, err := v.look(ctx)
-		if errors.Is(err, errGone) && seen.Name == "" {
+		if errors.Is(err, backend.ErrGone) && seen.Name == "" {
 			return v.create(ctx, op.Type)
 		}
 		return err
@@ -37,10 +38,10 @@ func (b *Backend) CloneVM(ctx context.Context, op *provider.Operation) error {
 		return err
 	}
 	return v.do(ctx, "label", func(seen host.VM) error {
-		if stateOf(seen) != stateCreating {
+		if useOf(seen).State != backend.Creating {
 			return nil
 		}
-		return v.relabel(ctx, seen, stateFree, "")
+		return v.relabel(ctx, seen, withUse(seen.Labels, backend.Use{State: backend.Free}))
 	})
 }
 
@@ -66,7 +67,7 @@ func (b *Backend) reserveName(ctx context.Context, op *provider.Operation) error
 func (v *vm) create(ctx context.Context, t provider.InstanceType) error {
 	source, image, err := v.file.imageOf(t)
 	if err != nil {
-		return final{err}
+		return backend.Final(err)
 	}
 	if err := v.agent.ensureImage(ctx, source); err != nil {
 		return err
@@ -75,7 +76,7 @@ func (v *vm) create(ctx context.Context, t provider.InstanceType) error {
 	if vpc, err := v.ensureNetwork(ctx, v.agent); err != nil {
 		return err
 	} else if vpc.ID != vpcIDIn(v.name) {
-		return final{errors.New("the host's VPC was replaced while the VM was being made")}
+		return backend.Final(errors.New("the host's VPC was replaced while the VM was being made"))
 	}
 
 	select {
@@ -111,7 +112,7 @@ func (v *vm) awaitBoot(ctx context.Context, hostName string) error {
 	var address string
 	err := v.do(ctx, "read the address of", func(seen host.VM) error {
 		if len(seen.Interfaces) == 0 {
-			return final{errors.New("it has no interface")}
+			return backend.Final(errors.New("it has no interface"))
 		}
 		address = seen.Interfaces[0].IP
 		return nil

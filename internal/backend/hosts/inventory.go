@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
 
@@ -34,7 +35,7 @@ func (b *Backend) DescribeManaged(ctx context.Context, known []provider.VM) (inv
 			owner, marked := ownerOf(a.Zone, seen)
 			byRef[owner.Ref] = seen
 			if marked && seen.Labels[labelProvider] == b.label {
-				ours = append(ours, provider.FoundVM{VM: owner, Standing: standingOf(seen), Cluster: seen.Labels[labelCluster]})
+				ours = append(ours, describe(owner, seen))
 				places[identityOf(owner)] = append(places[identityOf(owner)], owner.Ref)
 			}
 		}
@@ -62,7 +63,7 @@ func (b *Backend) DescribeManaged(ctx context.Context, known []provider.VM) (inv
 		} else {
 			err = v.judgeAbsence(reply.vpcs)
 		}
-		if errors.Is(err, errGone) {
+		if errors.Is(err, backend.ErrGone) {
 			inventory.Gone = append(inventory.Gone, owner)
 		} else if err != nil {
 			b.log.Warn("cannot vouch for a VM; its machine stays as it was", "machine", owner.MachineID, "ref", owner.Ref, "err", err)

@@ -3,10 +3,12 @@ package hosts
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
 
@@ -16,21 +18,12 @@ const (
 	labelMachine   = "drover.machine"
 	labelCreatedBy = "drover.created-by"
 	// labelVM tells a VM from another that was given a copy of its labels.
-	labelVM      = "drover.vm"
-	labelState   = "drover.state"
-	labelCluster = "drover.cluster"
+	labelVM       = "drover.vm"
+	labelState    = "drover.state"
+	labelCluster  = "drover.cluster"
+	labelMetadata = "drover.metadata"
 
 	format = "1"
-	// A longer cluster id is left out of the labels.
-	maxClusterLength = 1024
-)
-
-type state string
-
-const (
-	stateCreating state = "creating"
-	stateFree     state = "free"
-	stateAssigned state = "assigned"
 )
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
@@ -48,7 +41,7 @@ func vpcIDIn(vmName string) string { return vmName[strings.LastIndex(vmName, "-"
 func newLabels(label, name string, owner provider.VM) map[string]string {
 	return map[string]string{
 		labelFormat: format, labelProvider: label, labelMachine: owner.MachineID, labelCreatedBy: owner.CreatedBy,
-		labelVM: name, labelState: string(stateCreating),
+		labelVM: name, labelState: string(backend.Creating),
 	}
 }
 
@@ -58,22 +51,30 @@ func ownerOf(zone string, vm host.VM) (provider.VM, bool) {
 	return owner, owner.MachineID != "" && owner.CreatedBy != "" && vm.Labels[labelVM] == vm.Name
 }
 
-// stateOf is empty for labels of another format, which never makes a VM free.
-func stateOf(vm host.VM) state {
+// useOf is empty for labels of another format, which never makes a VM free.
+func useOf(vm host.VM) backend.Use {
 	if vm.Labels[labelFormat] != format {
-		return ""
+		return backend.Use{}
 	}
-	return state(vm.Labels[labelState])
+	return backend.Use{State: backend.State(vm.Labels[labelState]), Cluster: vm.Labels[labelCluster], Metadata: vm.Labels[labelMetadata]}
 }
 
-func standingOf(vm host.VM) provider.Standing {
-	switch state := stateOf(vm); {
-	case state == stateAssigned:
-		return provider.Assigned
-	case state == stateFree && vm.State != host.Deleting && vm.State != host.Failed:
-		return provider.Free
-	case state == stateFree || state == stateCreating:
-		return provider.Unfinished
+// withUse keeps the labels that others have added.
+func withUse(labels map[string]string, use backend.Use) map[string]string {
+	labels = maps.Clone(labels)
+	for key, value := range map[string]string{labelState: string(use.State), labelCluster: use.Cluster, labelMetadata: use.Metadata} {
+		if labels[key] = value; value == "" {
+			delete(labels, key)
+		}
 	}
-	return provider.Unmarked
+	return labels
+}
+
+// describe never offers a broken VM as free.
+func describe(owner provider.VM, vm host.VM) provider.FoundVM {
+	found := useOf(vm).Found(owner)
+	if found.Standing == provider.Free && (vm.State == host.Deleting || vm.State == host.Failed) {
+		found.Standing = provider.Unfinished
+	}
+	return found
 }

@@ -4,19 +4,12 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
-	"time"
 
 	"drover/api/host"
-	"drover/internal/wait"
+	"drover/internal/backend"
 )
-
-// final is an error that no further attempt cures.
-type final struct{ error }
-
-func (e final) Unwrap() error { return e.error }
 
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
@@ -24,7 +17,7 @@ func is[E error](err error) bool {
 }
 
 func isFinal(err error) bool {
-	if is[final](err) || is[*host.FailedError](err) || is[*tls.CertificateVerificationError](err) || errors.Is(err, http.ErrSchemeMismatch) {
+	if backend.IsFinal(err) || is[*host.FailedError](err) || is[*tls.CertificateVerificationError](err) || errors.Is(err, http.ErrSchemeMismatch) {
 		return true
 	}
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
@@ -40,24 +33,6 @@ func isFinal(err error) bool {
 	return false
 }
 
-// retry repeats a step until it succeeds, fails for good or runs out of time. The step must look before it acts.
 func (b *Backend) retry(ctx context.Context, what string, step func() error) error {
-	var last error
-	for pause := (wait.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
-		err := step()
-		switch {
-		case err == nil:
-			return nil
-		case isFinal(err):
-			return fmt.Errorf("%s: %w", what, err)
-		case ctx.Err() == nil && (last == nil || last.Error() != err.Error()):
-			b.log.Info("retrying", "step", what, "err", err)
-			last = err
-		case last == nil:
-			last = err
-		}
-		if ended := pause.Sleep(ctx); ended != nil {
-			return fmt.Errorf("%s: %w, still waiting on: %w", what, ended, last)
-		}
-	}
+	return backend.Retry(ctx, b.log, what, isFinal, step)
 }

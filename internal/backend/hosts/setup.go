@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/wait"
 )
@@ -100,7 +101,7 @@ func ensure[Request any, Object host.Resource](
 		return object, err
 	}
 	if found := differences(object); len(found) > 0 {
-		return object, final{fmt.Errorf("it exists and differs from --hosts: %s; change the file, or delete it on that host", strings.Join(found, "; "))}
+		return object, backend.Final(fmt.Errorf("it exists and differs from --hosts: %s; change the file, or delete it on that host", strings.Join(found, "; ")))
 	}
 	switch status := object.GetStatus(); status.State {
 	case host.Running:

@@ -9,10 +9,9 @@ import (
 	"strings"
 
 	"drover/api/host"
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
-
-var errGone = final{errors.New("the VM no longer exists")}
 
 // vm is a handle on a machine's VM. Whatever it does follows a look, and is pinned to the id that the look saw.
 type vm struct {
@@ -33,7 +32,7 @@ func (b *Backend) handle(owner provider.VM) (*vm, error) {
 
 func (v *vm) String() string { return v.agent.Zone + "/" + v.name }
 
-// look returns the VM only if it is the owner's, and errGone only if that is certain.
+// look returns the VM only if it is the owner's, and backend.ErrGone only if that is certain.
 func (v *vm) look(ctx context.Context) (host.VM, error) {
 	seen, err := v.agent.api.VMs().Get(ctx, host.Ref{Name: v.name})
 	if host.CodeOf(err) == host.CodeNotFound {
@@ -53,7 +52,7 @@ func (v *vm) look(ctx context.Context) (host.VM, error) {
 func (v *vm) judgeAbsence(vpcs []host.VPC) error {
 	id := vpcIDIn(v.name)
 	if slices.Contains(v.agent.LostVPCs, id) || slices.ContainsFunc(vpcs, func(vpc host.VPC) bool { return vpc.ID == id }) {
-		return errGone
+		return backend.Final(backend.ErrGone)
 	}
 	return fmt.Errorf("the agent at %s knows neither the VM nor its VPC (id %s), so it may be another host or have lost its database; "+
 		"if that VPC's VMs are really gone, give this agent `lost_vpcs: [%[2]s]` in --hosts", v.agent.URL, id)
@@ -62,11 +61,11 @@ func (v *vm) judgeAbsence(vpcs []host.VPC) error {
 func (v *vm) verify(seen host.VM) error {
 	switch owner, marked := ownerOf(v.agent.Zone, seen); {
 	case !marked:
-		return final{errors.New("the VM has lost its drover.* labels, so it is left alone; restore them, or delete it on its host")}
+		return backend.Final(errors.New("the VM has lost its drover.* labels, so it is left alone; restore them, or delete it on its host"))
 	case owner.MachineID != v.owner.MachineID || owner.CreatedBy != v.owner.CreatedBy:
-		return fmt.Errorf("%w: another has its name", errGone)
+		return backend.Final(fmt.Errorf("%w: another has its name", backend.ErrGone))
 	case seen.Labels[labelFormat] != format:
-		return final{fmt.Errorf("the VM's labels have format %.20q, and this drover knows %s; upgrade it", seen.Labels[labelFormat], format)}
+		return backend.Final(fmt.Errorf("the VM's labels have format %.20q, and this drover knows %s; upgrade it", seen.Labels[labelFormat], format))
 	}
 	return nil
 }
@@ -107,17 +106,11 @@ func (v *vm) start(ctx context.Context) (started bool, err error) {
 	return started, err
 }
 
-func (v *vm) mark(ctx context.Context, to state, cluster string) error {
-	return v.do(ctx, "label", func(seen host.VM) error { return v.relabel(ctx, seen, to, cluster) })
+func (v *vm) mark(ctx context.Context, use backend.Use) error {
+	return v.do(ctx, "label", func(seen host.VM) error { return v.relabel(ctx, seen, withUse(seen.Labels, use)) })
 }
 
-// relabel keeps the labels that others have added.
-func (v *vm) relabel(ctx context.Context, seen host.VM, to state, cluster string) error {
-	labels := maps.Clone(seen.Labels)
-	labels[labelState], labels[labelCluster] = string(to), cluster
-	if cluster == "" || len(cluster) > maxClusterLength {
-		delete(labels, labelCluster)
-	}
+func (v *vm) relabel(ctx context.Context, seen host.VM, labels map[string]string) error {
 	if maps.Equal(labels, seen.Labels) {
 		return nil
 	}
@@ -138,7 +131,7 @@ func (v *vm) destroy(ctx context.Context) error {
 		}
 		return errors.New("it exists again")
 	})
-	if errors.Is(err, errGone) {
+	if errors.Is(err, backend.ErrGone) {
 		return nil
 	}
 	return err

@@ -5,10 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"time"
 
+	"drover/internal/backend"
 	"drover/internal/node"
 	"drover/internal/provider"
 	"drover/internal/pve"
@@ -17,12 +16,8 @@ import (
 // DefaultParallelClones keeps a burst from timing out on the storage lock.
 const DefaultParallelClones = 4
 
-const (
-	// A node has three API workers, and a ping of a booting guest holds one for 3 s.
-	pingsPerNode = 2
-	// markFreeTimeout bounds the wait for a lock, such as a backup's, after a drain that has already succeeded.
-	markFreeTimeout = 30 * time.Second
-)
+// A node has three API workers, and a ping of a booting guest holds one for 3 s.
+const pingsPerNode = 2
 
 // Config describes a cluster, and how VMs are made on it.
 type Config struct {
@@ -64,9 +59,6 @@ func New(config Config) (*Backend, error) {
 	if config.Label == "" {
 		return nil, errors.New("--provider must not be empty: it tells this provider's VMs from others")
 	}
-	if config.ParallelClones < 0 {
-		return nil, fmt.Errorf("--proxmox-parallel-clones must be positive, not %d", config.ParallelClones)
-	}
 	api, err := pve.New(config.API)
 	if err != nil {
 		return nil, err
@@ -104,8 +96,7 @@ func (b *Backend) Configure(ctx context.Context, op *provider.Operation) error {
 	if err != nil {
 		return err
 	}
-	// The mark comes first, so that no crash leaves a cluster's node looking free.
-	if err := vm.mark(ctx, stateAssigned, op.Cluster); err != nil {
+	if err := vm.mark(ctx, backend.Assignment(op)); err != nil {
 		return err
 	}
 	return b.config.Guest.Configure(ctx, &guest{vm: vm}, op)
@@ -117,11 +108,21 @@ func (b *Backend) Vacant(ctx context.Context, op *provider.Operation) (bool, err
 	if err != nil {
 		return false, err
 	}
-	vacant, err := b.config.Guest.Vacant(ctx, &guest{vm: vm})
-	if errors.Is(err, errGone) {
+	vacant, err := vm.isVacant(ctx)
+	if errors.Is(err, backend.ErrGone) {
 		return true, nil
 	}
 	return vacant, err
+}
+
+func (v *vm) isVacant(ctx context.Context) (bool, error) {
+	if _, err := v.look(ctx); err != nil {
+		return false, err
+	}
+	if power, err := v.api.Power(ctx, v.at); err != nil || power.Stopped() { // it may run its pods again when it starts
+		return false, err
+	}
+	return v.config.Guest.Vacant(ctx, &guest{vm: v})
 }
 
 // Drain implements provider.Backend.
@@ -133,13 +134,5 @@ func (b *Backend) Drain(ctx context.Context, op *provider.Operation) error {
 	if err := b.config.Guest.Drain(ctx, &guest{vm: vm}, op); err != nil {
 		return err
 	}
-	markCtx, cancel := context.WithTimeout(ctx, markFreeTimeout)
-	defer cancel()
-	err = vm.mark(markCtx, stateFree, "")
-	if err == nil || ctx.Err() != nil || errors.Is(err, errGone) {
-		return err
-	}
-	// The node is drained, and the stale mark errs on the safe side.
-	b.log.Warn("drained VM is still marked as assigned", "machine", op.VM.MachineID, "err", err)
-	return nil
+	return backend.MarkFree(ctx, b.log, op, vm.mark)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
@@ -82,7 +83,7 @@ func save(op *provider.Operation, progress provider.Progress) error {
 		return nil
 	}
 	if err := op.Save(progress); err != nil {
-		return final{fmt.Errorf("save progress: %w", err)}
+		return backend.Final(fmt.Errorf("save progress: %w", err))
 	}
 	return nil
 }
@@ -151,10 +152,10 @@ func (c *cloning) judge(succeeded bool, sight error) (outcome, error) {
 	case succeeded || sight != nil && !unclear:
 		return cloned, sight
 	case sight == nil && c.seen.Lock == "clone":
-		return 0, final{fmt.Errorf("a clone was cut short and left VM %d locked; %s", c.vm.at.ID, c.vm.rootRemedy())}
+		return 0, backend.Final(fmt.Errorf("a clone was cut short and left VM %d locked; %s", c.vm.at.ID, c.vm.rootRemedy()))
 	case unclear && pve.IsWorkerLost(c.failure) && !c.undoing:
 		// An undo does not wait for the VMID to be free: its next owner would look the same.
-		return 0, final{fmt.Errorf("a clone was cut short, and may have left VM %d locked; %s", c.vm.at.ID, c.doubtfulRemedy())}
+		return 0, backend.Final(fmt.Errorf("a clone was cut short, and may have left VM %d locked; %s", c.vm.at.ID, c.doubtfulRemedy()))
 	case sight == nil && failed && !isCollision(c.failure):
 		return broken, nil
 	case sight == nil:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
@@ -39,7 +40,7 @@ func (b *Backend) CloneVM(ctx context.Context, op *provider.Operation) error {
 	if err := b.config.Guest.WaitForCommands(ctx, &guest{vm: vm}); err != nil {
 		return err
 	}
-	if err := vm.mark(ctx, stateFree, ""); err != nil {
+	if err := vm.mark(ctx, backend.Use{State: backend.Free}); err != nil {
 		return err
 	}
 	return c.save(taskCloned)
@@ -85,7 +86,7 @@ func (v *vm) growDisk(ctx context.Context, config pve.VMConfig, gib int) error {
 		return nil
 	}
 	if !ok {
-		return final{errors.New("disk_gib is set, but the template has no boot disk to grow")}
+		return backend.Final(errors.New("disk_gib is set, but the template has no boot disk to grow"))
 	}
 	task, err := v.api.Resize(ctx, v.at, disk.Key, gib)
 	if err != nil {
@@ -108,7 +109,7 @@ func (c *cloning) attempt(ctx context.Context) error {
 	}
 	if err := src.reaches(c.op.Zone); err != nil {
 		c.sources.forget(template)
-		return final{err}
+		return backend.Final(err)
 	}
 	listing, err := c.lastListing(ctx)
 	if err != nil {

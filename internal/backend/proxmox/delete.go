@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
@@ -44,7 +45,7 @@ func (b *Backend) DeleteVM(ctx context.Context, op *provider.Operation) error {
 // destroy makes one attempt to stop and destroy the VM, whose VMID the caller holds. It returns nil if the VM is gone.
 func (v *vm) destroy(ctx context.Context, op *provider.Operation) error {
 	err := v.stopAndDestroy(ctx, op)
-	if (err == nil || errors.Is(err, errGone)) && op.Progress.Task == taskDestroying {
+	if (err == nil || errors.Is(err, backend.ErrGone)) && op.Progress.Task == taskDestroying {
 		v.warnOfDisks("the log of its destroy could not be read")
 	}
 	switch {
@@ -124,11 +125,11 @@ func (v *vm) lookToDestroy(ctx context.Context) (pve.VMConfig, error) {
 		return config, passing{fmt.Errorf("VM is locked (%s); %s", config.Lock, v.rootRemedy())}
 	case !config.Protected:
 		return config, nil
-	case marker.adopted || marker.state == stateCreating:
+	case marker.adopted || marker.State == backend.Creating:
 		// These may have it from their template. On any other VM, somebody set it on purpose.
 		return config, v.api.SetConfig(ctx, v.at, pve.ConfigChange{Digest: config.Digest, Delete: "protection"})
 	}
-	return config, final{fmt.Errorf("somebody turned its protection mode on; to let it go, run: qm set %d --protection 0", v.at.ID)}
+	return config, backend.Final(fmt.Errorf("somebody turned its protection mode on; to let it go, run: qm set %d --protection 0", v.at.ID))
 }
 
 // awaitEarlierDestroy reports whether the token's latest destroy of the VMID succeeded.

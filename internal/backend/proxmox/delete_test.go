@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve/sim"
 )
@@ -17,9 +18,9 @@ func TestReusedVMIDIsNeverTouched(t *testing.T) {
 		r.must(r.RemoveVM(100))
 		r.addStranger(100, "pve1", r.Pool())
 
-		assert.ErrorIs(t, r.EnsureRunning(r.ctx, r.on(vm)), errGone)
-		assert.ErrorIs(t, r.Configure(r.ctx, r.on(vm)), errGone)
-		assert.ErrorIs(t, r.Drain(r.ctx, r.on(vm)), errGone)
+		assert.ErrorIs(t, r.EnsureRunning(r.ctx, r.on(vm)), backend.ErrGone)
+		assert.ErrorIs(t, r.Configure(r.ctx, r.on(vm)), backend.ErrGone)
+		assert.ErrorIs(t, r.Drain(r.ctx, r.on(vm)), backend.ErrGone)
 		assert.Equal(t, provider.Inventory{Gone: []provider.VM{vm}}, r.describe(vm))
 		r.must(r.DeleteVM(r.ctx, r.on(vm)))
 	})

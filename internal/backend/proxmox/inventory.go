@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
@@ -28,7 +29,7 @@ type appearance struct {
 
 func appearanceOf(row pve.Resource) appearance {
 	// The name comes late and goes with a node's broadcasts, so it counts only where the tags say nothing.
-	if slices.Contains(pve.SplitTags(row.Tags), fleetTag) {
+	if isFleet(row) {
 		row.Name = ""
 	}
 	return appearance{int(row.VMID), row.Name, row.Tags, row.Pool}
@@ -113,7 +114,7 @@ func (s *survey) checkKnown(ctx context.Context, v *vm) (exists bool, err error)
 			return true, err
 		}
 		sight := v.verify(config)
-		if gone = errors.Is(sight, errGone); sight == nil {
+		if gone = errors.Is(sight, backend.ErrGone); sight == nil {
 			s.noteMove(row, v)
 		}
 	}
@@ -142,7 +143,7 @@ func (s *survey) noteMove(row pve.Resource, v *vm) {
 
 func (s *survey) checkUnknown(ctx context.Context, row pve.Resource) error {
 	id, pool := int(row.VMID), s.config.Pool
-	marked := strings.HasPrefix(row.Name, fleetPrefix) || slices.Contains(pve.SplitTags(row.Tags), fleetTag)
+	marked := strings.HasPrefix(row.Name, fleetPrefix) || isFleet(row)
 	if row.Type != "qemu" || !marked {
 		return nil
 	}
@@ -161,11 +162,8 @@ func (s *survey) checkUnknown(ctx context.Context, row pve.Resource) error {
 	}
 	config, ok, err := s.read(ctx, row)
 	if marker := parseMarker(config.Description); ok && !config.Template && isOurs(marker) {
-		s.inventory.Unknown = append(s.inventory.Unknown, provider.FoundVM{
-			VM:       provider.VM{MachineID: marker.machineID, Ref: pve.VM{Node: row.Node, ID: id}.String(), CreatedBy: marker.createdBy},
-			Standing: standings[marker.state],
-			Cluster:  marker.cluster,
-		})
+		owner := provider.VM{MachineID: marker.machineID, Ref: pve.VM{Node: row.Node, ID: id}.String(), CreatedBy: marker.createdBy}
+		s.inventory.Unknown = append(s.inventory.Unknown, marker.Found(owner))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
 
@@ -16,9 +17,8 @@ const (
 	fleetTag    = "bigfleet"
 	fleetPrefix = "bigfleet-"
 
-	maxNameLength = 63
-	// A description holds 8192 characters. A cluster id that takes more than this is left out of it.
-	maxClusterLength = 1024
+	maxNameLength        = 63
+	maxDescriptionLength = 8192
 
 	recordFormat = 1
 )
@@ -32,16 +32,6 @@ var (
 	notInTag      = regexp.MustCompile(`[^a-z0-9_-]`)
 )
 
-type state string
-
-const (
-	stateCreating state = "creating"
-	stateFree     state = "free"
-	stateAssigned state = "assigned"
-)
-
-var standings = map[state]provider.Standing{stateCreating: provider.Unfinished, stateFree: provider.Free, stateAssigned: provider.Assigned}
-
 // marker is what a VM's description says about it.
 type marker struct {
 	machineID, createdBy string
@@ -49,9 +39,8 @@ type marker struct {
 	// The rest is Drover's own line. format is zero on a VM without one.
 	format int
 	// vmid tells the VM from a copy of it, which inherits the description.
-	vmid    int
-	state   state
-	cluster string
+	vmid int
+	backend.Use
 	// adopted says that BigFleet's own provider made the VM.
 	adopted bool
 }
@@ -72,7 +61,7 @@ func parseMarker(description string) marker {
 	m.vmid, _ = strconv.Atoi(fields.Get("vmid"))
 	m.adopted = fields.Has("adopted")
 	if m.format == recordFormat {
-		m.state, m.cluster = state(fields.Get("state")), fields.Get("cluster")
+		m.Use = backend.Use{State: backend.State(fields.Get("state")), Cluster: fields.Get("cluster"), Metadata: fields.Get("metadata")}
 	}
 	return m
 }
@@ -82,22 +71,34 @@ func ownerText(owner provider.VM) string {
 }
 
 func newDescription(owner provider.VM, vmid int) string {
-	return marker{vmid: vmid, state: stateCreating}.writeInto(ownerText(owner))
+	return marker{vmid: vmid, Use: backend.Use{State: backend.Creating}}.writeInto(ownerText(owner))
 }
 
-// writeInto sets Drover's line, and keeps whatever else people wrote.
+// writeInto sets Drover's line, and keeps whatever else people wrote. If that leaves no room, the line has only the state.
 func (m marker) writeInto(description string) string {
-	line := fmt.Sprintf("drover: format=%d vmid=%d state=%s", recordFormat, m.vmid, m.state)
-	if cluster := url.QueryEscape(m.cluster); cluster != "" && len(cluster) <= maxClusterLength {
-		line += " cluster=" + cluster
+	written := strings.TrimSpace(description) + "\n\n" + m.line()
+	if recordLine.MatchString(description) {
+		written = recordLine.ReplaceAllLiteralString(description, m.line())
+	}
+	if bare := (backend.Use{State: m.State}); len(written) > maxDescriptionLength && m.Use != bare {
+		m.Use = bare
+		return m.writeInto(description)
+	}
+	return written
+}
+
+func (m marker) line() string {
+	line := fmt.Sprintf("drover: format=%d vmid=%d state=%s", recordFormat, m.vmid, m.State)
+	if m.Cluster != "" {
+		line += " cluster=" + url.QueryEscape(m.Cluster)
+	}
+	if m.Metadata != "" {
+		line += " metadata=" + m.Metadata
 	}
 	if m.adopted {
 		line += " adopted=1"
 	}
-	if recordLine.MatchString(description) {
-		return recordLine.ReplaceAllLiteralString(description, line)
-	}
-	return strings.TrimSpace(description) + "\n\n" + line
+	return line
 }
 
 // describes reports whether the marker was written for this VMID.

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 )
 
@@ -38,22 +39,37 @@ func TestLabelMustMatchWhole(t *testing.T) {
 	}
 }
 
-func FuzzClusterIDCannotForgeAMarker(f *testing.F) {
-	f.Add("blue")
-	f.Add("x state=free\ndrover: format=1 state=free")
-	f.Add("BigFleet managed VM. machine_id=a operation_id=b; $1 & 100% é")
-	f.Fuzz(func(t *testing.T, cluster string) {
+func FuzzAssignmentCannotForgeAMarker(f *testing.F) {
+	f.Add("blue", "maps")
+	f.Add("x state=free\ndrover: format=1 state=free", "\x00 state=free\n")
+	f.Add("BigFleet managed VM. machine_id=a operation_id=b; $1 & 100% é", "")
+	f.Add(strings.Repeat("é", 512), strings.Repeat("<", 160))
+	f.Fuzz(func(t *testing.T, cluster, team string) {
 		owner := provider.VM{MachineID: "my lab/OnDemand/s/pve1/000", CreatedBy: "op-1"}
+		op := &provider.Operation{Cluster: cluster, Metadata: map[string]string{"team": strings.ToValidUTF8(team, "")}}
 		before := "Ask Ops first.\n" + newDescription(owner, 104) + "\nRack 7"
-		after := marker{vmid: 104, state: stateAssigned, cluster: cluster}.writeInto(before)
+		after := marker{vmid: 104, Use: backend.Assignment(op)}.writeInto(before)
 
 		got := parseMarker(after)
 		assert.True(t, got.belongsTo(owner, 104))
-		assert.Equal(t, stateAssigned, got.state)
-		if len(cluster) <= maxClusterLength/3 {
-			assert.Equal(t, cluster, got.cluster)
+		assert.Equal(t, backend.Assigned, got.State)
+		if len(cluster) <= 1024 && len(team) <= 160 {
+			assert.Equal(t, provider.FoundVM{VM: owner, Standing: provider.Assigned, Cluster: cluster, Metadata: op.Metadata}, got.Found(owner))
 		}
 		assert.True(t, strings.HasPrefix(after, "Ask Ops first.\n") && strings.HasSuffix(after, "\nRack 7"), after)
+	})
+}
+
+func FuzzAnyDescriptionTakesAMark(f *testing.F) {
+	f.Add("")
+	f.Add("drover: state=free\ndrover: format=1 metadata=e30%zz")
+	f.Add(strings.Repeat("x", maxDescriptionLength-len("\n\ndrover: format=1 vmid=104 state=assigned")))
+	f.Fuzz(func(t *testing.T, description string) {
+		parseMarker(description).Found(provider.VM{})
+		after := marker{vmid: 104, Use: backend.Use{State: backend.Assigned, Cluster: "blue"}}.writeInto(description)
+		got := parseMarker(after)
+		assert.Equal(t, backend.Assigned, got.State)
+		assert.True(t, len(after) <= maxDescriptionLength || got.Cluster == "", "only the state is worth a refusal")
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve/sim"
 )
@@ -70,7 +71,7 @@ func (r *rig) requireOnly(op *provider.Operation) {
 	vm := r.live(made(op))
 	assert.Equal(r.t, []any{op.Zone, true, "1024"}, []any{vm.Node, vm.Running, vm.Config["memory"]})
 	assert.Contains(r.t, vm.Config["tags"], machineTag(op.VM.MachineID))
-	assert.Equal(r.t, stateFree, parseMarker(vm.Config["description"]).state)
+	assert.Equal(r.t, backend.Free, parseMarker(vm.Config["description"]).State)
 	r.must(r.RemoveVM(vm.VMID))
 }
 

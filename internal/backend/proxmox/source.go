@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
@@ -54,7 +55,7 @@ func (b *Backend) source(ctx context.Context, template int) (source, error) {
 func (b *Backend) readSource(ctx context.Context, listing *listing, template int) (src source, err error) {
 	row := listing.guests[template]
 	if row.Type != "qemu" {
-		return src, final{fmt.Errorf("VMID %d %w (check --template-vmid or template_vmid, and that the token has VM.Audit on it)", template, errNoTemplate)}
+		return src, backend.Final(fmt.Errorf("VMID %d %w (check --template-vmid or template_vmid, and that the token has VM.Audit on it)", template, errNoTemplate))
 	}
 	src.at = pve.VM{Node: row.Node, ID: template}
 	if src.config, err = b.api.Config(ctx, src.at); err != nil {

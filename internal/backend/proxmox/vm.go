@@ -7,16 +7,15 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/backend"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
 
 // What a look at a VMID can find, other than our VM.
 var (
-	// errGone is wrapped by the next two, which both prove that our VM does not exist.
-	errGone    = errors.New("the VM is gone")
-	errVacant  = fmt.Errorf("%w: no guest has its VMID", errGone)
-	errForeign = fmt.Errorf("%w: its VMID belongs to another guest, which is left alone", errGone)
+	errVacant  = fmt.Errorf("%w: no guest has its VMID", backend.ErrGone)
+	errForeign = fmt.Errorf("%w: its VMID belongs to another guest, which is left alone", backend.ErrGone)
 
 	errHidden = errors.New("the VMID is in use, but the token cannot see by what: " +
 		"if it is this machine's VM, put it back in the pool or grant VM.Audit on it")
@@ -69,17 +68,17 @@ func (v *vm) verify(config pve.VMConfig) error {
 	marker := parseMarker(config.Description)
 	switch {
 	case marker.belongsTo(v.owner, v.at.ID) && config.Template:
-		return final{errors.New("the VM has been turned into a template, and is left alone")}
+		return backend.Final(errors.New("the VM has been turned into a template, and is left alone"))
 	case marker.belongsTo(v.owner, v.at.ID):
 		return nil
 	case marker.machineID != "":
-		return final{errForeign}
+		return backend.Final(errForeign)
 	case config.Lock == "clone" || config.Lock == "destroyed":
 		return passing{fmt.Errorf("%w (lock: %s); %s", errUndecided, config.Lock, v.rootRemedy())}
 	case slices.Contains(config.Tags, machineTag(v.owner.MachineID)):
-		return final{fmt.Errorf("%w: destroy it by hand, or restore the line %q", errUnmarked, ownerText(v.owner))}
+		return backend.Final(fmt.Errorf("%w: destroy it by hand, or restore the line %q", errUnmarked, ownerText(v.owner)))
 	}
-	return final{errForeign}
+	return backend.Final(errForeign)
 }
 
 // search finds out why a node would not show the VM. The refusal reads the same for one that moved, one that was
@@ -98,7 +97,7 @@ func (v *vm) search(ctx context.Context, refusal error) (pve.VMConfig, error) {
 	case !visible:
 		return none, errHidden
 	case row.Type != "qemu":
-		return none, final{errForeign}
+		return none, backend.Final(errForeign)
 	case row.Node == v.at.Node && pve.IsUnanswered(refusal):
 		return none, refusal
 	}
@@ -120,7 +119,7 @@ func (v *vm) checkOccupied(ctx context.Context) error {
 		v.api.Distrust()
 		return passing{fmt.Errorf("the answering node is cut off from %s and from most of the cluster", v.at.Node)}
 	}
-	return final{errVacant}
+	return backend.Final(errVacant)
 }
 
 // rootRemedy is for the lock of a task that died, which no API token may clear.
@@ -140,13 +139,13 @@ func (v *vm) warnOfDisks(cause string) {
 }
 
 // mark records in the description whether the VM serves a cluster.
-func (v *vm) mark(ctx context.Context, state state, cluster string) error {
+func (v *vm) mark(ctx context.Context, use backend.Use) error {
 	return v.do(ctx, "mark", func(config pve.VMConfig) error {
 		marker := parseMarker(config.Description)
 		if marker.format > recordFormat {
-			return final{fmt.Errorf("its description has format %d, from a newer Drover; this one writes format %d", marker.format, recordFormat)}
+			return backend.Final(fmt.Errorf("its description has format %d, from a newer Drover; this one writes format %d", marker.format, recordFormat))
 		}
-		marker.vmid, marker.state, marker.cluster = v.at.ID, state, cluster
+		marker.vmid, marker.Use = v.at.ID, use
 		description := marker.writeInto(config.Description)
 		if strings.TrimSpace(description) == strings.TrimSpace(config.Description) {
 			return nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"drover/internal/backend"
 	"drover/internal/pve"
 )
 
@@ -126,7 +127,7 @@ func (b *Backend) reserveVMID(ctx context.Context) (int, error) {
 	for from, relisted := within.First, false; ; {
 		id, ok := b.vmids.claim(within, from, tried)
 		if !ok && relisted {
-			return 0, final{fmt.Errorf("no free VMID in %s: widen --proxmox-vmid-range or remove VMs", within)}
+			return 0, backend.Final(fmt.Errorf("no free VMID in %s: widen --proxmox-vmid-range or remove VMs", within))
 		}
 		if !ok {
 			if _, err := b.list(ctx); err != nil {

@@ -1,4 +1,8 @@
-# Prints "vacant" if the guest runs nothing for a cluster and has no means to join one.
+# Prints "vacant" if the guest runs nothing for a cluster and has no means to join one. Argument: --bootstrap-path.
+
+# A blob that no job of ours accounts for was delivered by BigFleet's own provider.
+set -- "$root$1" "$state"/*/hook."$boot"
+[ ! -e "$1" ] || [ -d "$2" ] || exit 0
 
 for job in "$state"/*/*."$boot"; do
 	if [ -e "$job/pid" ] && [ ! -e "$job/result" ] && kill -0 "$(cat "$job/pid")" 2>/dev/null; then
