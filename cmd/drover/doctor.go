@@ -15,12 +15,14 @@ import (
 	"drover/internal/backend/hosts"
 	"drover/internal/backend/proxmox"
 	"drover/internal/cli"
+	"drover/internal/cli/ui"
 	"drover/internal/doctor"
 	"drover/internal/doctor/fleet"
 	"drover/internal/node"
 	"drover/internal/provider"
 	"drover/internal/store/etcd"
 	"drover/internal/tlsconf"
+	"drover/internal/userfile"
 )
 
 const flagsFix = "drover provider --help  # correct the flag that is named"
@@ -37,7 +39,7 @@ type examination struct {
 
 func newDoctorCommand() *cobra.Command {
 	var e examination
-	var format doctor.Format
+	var format ui.Format
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check a provider's flags, backend and machines, and say how to fix what is wrong",
@@ -50,17 +52,17 @@ func newDoctorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			e.progress = cmd.ErrOrStderr()
 			e.run(cmd.Context())
-			return e.report.Print(cmd.OutOrStdout(), format)
+			return e.report.Print(cmd.OutOrStdout(), format.JSON)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&e.deep, "deep", false, "also take one throwaway VM of the first offering through its life")
-	flags.VarP(&format, "output", "o", "form of the report")
 	flags.StringVar(&e.client.CA, "client-ca", "", "PEM CA of a running provider's certificate (default: --tls-ca, or else --tls-cert)")
 	flags.StringVar(&e.client.Cert, "client-cert", "", "PEM client certificate, for a running provider that has --tls-ca")
 	flags.StringVar(&e.client.Key, "client-key", "", "PEM key of --client-cert")
 	e.register(flags)
+	format.Register(cmd)
 	return cmd
 }
 
@@ -136,17 +138,18 @@ func (e *examination) newBackend(label string, guest node.Config) (provider.Back
 func (e *examination) checkServer(ctx context.Context) (running bool) {
 	client := e.client
 	client.CA = cmp.Or(client.CA, e.tls.CA, e.tls.Cert)
-	return fleet.Server{Addr: e.addr, MetricsAddr: e.metricsAddr, Client: client, MayStandBy: isEtcd(e.state.place)}.Diagnose(ctx, &e.report)
+	server := fleet.Server{Addr: e.addr, MetricsAddr: e.metricsAddr, Client: client, MayStandBy: isEtcd(e.state.place), CreateTimeout: e.timeouts.Create}
+	return server.Diagnose(ctx, &e.report)
 }
 
 func (e *examination) checkState(ctx context.Context, running bool) {
-	report, path := &e.report, e.state.place
+	report, path, rehearsal := &e.report, e.state.place, fleet.Rehearsal{Label: e.label, Offerings: e.offerings}
 	switch {
 	case isEtcd(path):
-		_, err := (&daemon{providerFlags: &e.providerFlags}).sharedSealer()
+		sealer, err := (&daemon{providerFlags: &e.providerFlags}).sharedSealer()
 		report.Passes("state key", err, "(umask 077; set -C; openssl rand -hex 32 >state.key)  # for a new fleet; give each provider the same --state-key-file")
-		if _, err := e.state.etcd.cluster(path); report.Passes("state", err, flagsFix) {
-			fleet.DiagnoseEtcd(ctx, report, path)
+		if config, err := e.etcdConfig(); report.Passes("state", err, flagsFix) {
+			fleet.SharedState{Rehearsal: rehearsal, Etcd: config, Sealer: sealer}.Diagnose(ctx, report)
 		}
 		return
 	case strings.Contains(path, "://"):
@@ -160,5 +163,25 @@ func (e *examination) checkState(ctx context.Context, running bool) {
 			return
 		}
 	}
-	fleet.StateFile{Path: path, KeyFile: cmp.Or(e.state.keyFile, path+".key"), Label: e.label, Offerings: e.offerings}.Diagnose(ctx, report, running)
+	fleet.StateFile{Rehearsal: rehearsal, Path: path, KeyFile: cmp.Or(e.state.keyFile, path+".key")}.Diagnose(ctx, report, running)
+}
+
+// etcdConfig is the way into etcd that the provider would take.
+func (e *examination) etcdConfig() (config etcd.Config, err error) {
+	flags := e.state.etcd
+	if _, err := flags.cluster(e.state.place); err != nil {
+		return config, err
+	}
+	config.URL, config.User = e.state.place, flags.user
+	if flags.tls != (tlsconf.Files{}) {
+		if config.TLS, err = tlsconf.Client(flags.tls); err != nil {
+			return config, err
+		}
+		config.TLS.MinVersion = 0 // etcd 3.4 stops at TLS 1.2
+	}
+	if flags.passwordFile != "" {
+		config.Password, err = userfile.ReadText(flags.passwordFile)
+	}
+	config.Password = strings.TrimSpace(config.Password)
+	return config, err
 }

@@ -10,29 +10,9 @@ import (
 	"unicode"
 )
 
-// Format is the value of the flag --output. The zero value is a table.
-type Format struct{ json bool }
-
-func (f *Format) Set(name string) error {
-	if name != "table" && name != "json" {
-		return errors.New("want table or json")
-	}
-	f.json = name == "json"
-	return nil
-}
-
-func (f *Format) String() string {
-	if f.json {
-		return "json"
-	}
-	return "table"
-}
-
-func (*Format) Type() string { return "table|json" }
-
-// Print writes the report, and returns an error if a check has failed.
-func (r *Report) Print(w io.Writer, format Format) error {
-	if format.json {
+// Print writes the report as JSON or as a table, and returns an error if a check has failed.
+func (r *Report) Print(w io.Writer, asJSON bool) error {
+	if asJSON {
 		out := json.NewEncoder(w)
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)

@@ -18,7 +18,7 @@ func TestTableHasEachFindingOnceAndNoForgedRow(t *testing.T) {
 	report.OKUnlessFaulted("guest", "sound")
 
 	var out strings.Builder
-	require.EqualError(t, report.Print(&out, Format{}), "1 of 3 checks failed")
+	require.EqualError(t, report.Print(&out, false), "1 of 3 checks failed")
 	require.Equal(t, `RESULT  CHECK   FINDING
 OK      api     it answers
 WARN    kvm     slow

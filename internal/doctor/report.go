@@ -2,10 +2,8 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // Level is how much a finding matters.
@@ -76,22 +74,10 @@ func (r *Report) Err() error {
 	return nil
 }
 
-// Remedy is the fix for a failure whose text holds a phrase.
-type Remedy struct{ Phrase, Fix string }
-
-// FixFor returns the first remedy that fits, or else the fallback.
-func FixFor(failure string, remedies []Remedy, fallback string) string {
-	var fix string
-	if i := slices.IndexFunc(remedies, func(r Remedy) bool { return strings.Contains(failure, r.Phrase) }); i >= 0 {
-		fix = remedies[i].Fix
-	}
-	return cmp.Or(fix, fallback)
-}
-
-// ThrowawayPrefix begins the machine id of a VM that a doctor makes.
-const ThrowawayPrefix = "drover-doctor-"
-
 // Blocks says that one of the checks that matter has failed.
 func (r *Report) Blocks(matters func(check string) bool) bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Level == Fail && matters(f.Check) })
 }
+
+// ThrowawayPrefix begins the machine id of a VM that a doctor makes.
+const ThrowawayPrefix = "drover-doctor-"

@@ -1,15 +1,19 @@
 package doctor
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"drover/api/host"
 	"drover/internal/doctor"
+	"drover/internal/guest/dhcp"
 	"drover/internal/testenv"
 	"drover/test/rig"
 )
@@ -20,6 +24,24 @@ func examineHost(t *testing.T, h *rig.Host, args ...string) verdict {
 	t.Helper()
 	code, output := h.Command(append([]string{"doctor", "-o", "json"}, args...)...)
 	return parse(t, code, output)
+}
+
+func tellDHCP(t *testing.T, h *rig.Host, subnet host.Subnet, request, mac string) {
+	conn, err := h.Dial(h.Context(), "unix", subnet.DHCPSocket)
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = fmt.Fprintf(conn, request+"\n", mac)
+	require.NoError(t, err)
+	var answer dhcp.Response
+	require.NoError(t, json.NewDecoder(conn).Decode(&answer))
+	require.True(t, answer.OK, answer.Error)
+}
+
+func awaitDrift[Request any, Object host.Resource](t *testing.T, h *rig.Host, c host.Collection[Request, Object], name, text string) {
+	rig.Eventually(t, "drift with "+text, func() (bool, string) {
+		object, err := c.Get(h.Context(), host.Ref{Name: name})
+		return strings.Contains(strings.Join(object.GetStatus().Drift, ""), text), fmt.Sprint(object, err)
+	})
 }
 
 func TestHostIsExaminedWithoutItsAgent(t *testing.T) {
@@ -35,6 +57,11 @@ func TestHostIsExaminedWithoutItsAgent(t *testing.T) {
 	require.Equal(t, "apt install ovmf", v.has(doctor.Warn, "no UEFI firmware found"))
 	require.NoDirExists(t, h.Path("data"))
 	require.NoDirExists(t, h.Path("run"))
+
+	configure("dhcp: {backend: dnsmasq}\nqemu: {accel: tcg}")
+	v = parse(t, 1, h.Sh("! PATH=/nowhere "+doctor.Command(testenv.Binary(t, "drover-agent"), "doctor", "-o", "json", "--config", h.Path("agent.yml"))))
+	require.Contains(t, v.has(doctor.Fail, `"dnsmasq"`), "apt install dnsmasq-base")
+	require.Contains(t, v.has(doctor.Fail, "qemu-img"), "qemu-utils")
 
 	configure("dhcp: {backend: kea}")
 	examineHost(t, h).fails("dhcp.backend")
@@ -91,21 +118,19 @@ func TestBrokenHostSideIsNamed(t *testing.T) {
 	_, err = h.Images().Wait(h.Context(), host.Ref{Name: "bad"}, host.Running)
 	require.Error(t, err)
 	h.ShInVPC(subnet.VPC, "ip link set "+nic.Tap+" nomaster")
-	rig.Eventually(t, "drift", func() (bool, string) {
-		vm, err := h.VMs().Get(h.Context(), host.Ref{Name: "web"})
-		return len(vm.Drift) > 0, fmt.Sprint(vm, err)
-	})
+	awaitDrift(t, h, h.VMs(), "web", nic.Tap)
 	examineHost(t, h).fails("bad is in error", "web differs from its record")
 
-	conn, err := h.Dial(h.Context(), "unix", subnet.DHCPSocket)
-	require.NoError(t, err)
-	defer conn.Close()
-	_, err = fmt.Fprintf(conn, `{"verb": "del-host", "mac": %q}`+"\n", nic.MAC)
-	require.NoError(t, err)
-	_, err = conn.Read(make([]byte, 256))
-	require.NoError(t, err)
+	tellDHCP(t, h, subnet, `{"verb": "set-host", "host": {"mac": %q, "ip": "10.20.1.98", "default_route": true}}`, nic.MAC)
+	tellDHCP(t, h, subnet, `{"verb": "set-host", "host": {"mac": %q, "ip": "10.20.1.99"}}`, "00:22:33:00:00:99")
+	awaitDrift(t, h, h.Subnets(), subnet.Name, "stale")
+	examineHost(t, h, "web").fails("is offered 10.20.1.98, not "+nic.IP, "stale dhcp reservation")
+
+	tellDHCP(t, h, subnet, `{"verb": "del-host", "mac": %q}`, nic.MAC)
 	h.ShInVPC(subnet.VPC, "ip address del 169.254.169.254/32 dev lo; ip route add unreachable 169.254.169.254/32")
 	examineHost(t, h, "web").fails("is not on bridge", "gets no answer", "metadata server unreachable")
+	h.ShInVPC(subnet.VPC, "ip link set "+nic.Tap+" netns "+h.Path("self"))
+	examineHost(t, h, "web").fails(nic.Tap + " is missing in namespace " + subnet.VPC)
 
 	// With nothing to boot, it ignores the power button.
 	_, err = h.VMs().Delete(h.Context(), host.Ref{Name: "web"})
@@ -113,36 +138,51 @@ func TestBrokenHostSideIsNamed(t *testing.T) {
 	examineHost(t, h).has(doctor.Warn, "web is deleting; until that ends, a DELETE may answer 409")
 }
 
-func TestHostsBackendIsExaminedAndLeftAlone(t *testing.T) {
+func TestDeadDnsmasqAndQEMUAreNamed(t *testing.T) {
 	t.Parallel()
-	f := rig.StartFleet(t, "", "")
-	f.AddImage("node", rig.WriteFile(t, "node.img", "never fetched"))
-	flags := []string{"--hosts", f.File()}
-	examine(t, flags).passes().has(doctor.OK, "vpc drover is not there yet")
-	a := f.Hosts["a"]
-	vpcs, err := a.VPCs().List(a.Context())
-	require.NoError(t, err)
-	require.Empty(t, vpcs)
+	testenv.Programs(t, "dnsmasq")
+	h := rig.StartHost(t, noRepair+"\ndhcp: {backend: dnsmasq}")
+	subnet := h.Network("shop")
+	nic := rig.Make(h, h.VMs(), rig.BlankVM("web", subnet.Name)).Interfaces[0]
 
-	rig.Make(a, a.VPCs(), host.VPCRequest{Name: "drover", CIDR: "10.20.0.0/16"})
-	rig.Make(a, a.Subnets(), host.SubnetRequest{Name: "other", VPC: "drover", CIDR: "10.20.1.0/24", VXLANID: 7700})
-	f.Hosts["b"].Kill()
-	examine(t, flags, "--seed-count", "1000").fails("vpc drover differs from --hosts", "vxlan_id 7700 is in use", "and the quota is 500", "zone b: ")
+	dnsmasq := h.ChildrenLike("--no-daemon")[0]
+	require.NoError(t, syscall.Kill(dnsmasq, syscall.SIGSTOP))
+	awaitDrift(t, h, h.Subnets(), subnet.Name, "dnsmasq is suspended")
+	examineHost(t, h, "web").fails(fmt.Sprintf("dnsmasq, process %d, is suspended", dnsmasq))
+	require.NoError(t, syscall.Kill(dnsmasq, syscall.SIGKILL))
+	awaitDrift(t, h, h.Subnets(), subnet.Name, "dnsmasq is not running")
+	v := examineHost(t, h, "web")
+	v.fails("dnsmasq has ended")
+	require.NotContains(t, v.output, "is offered")
+
+	require.NoError(t, syscall.Kill(h.ChildrenLike("qemu-system")[0], syscall.SIGKILL))
+	awaitDrift(t, h, h.VMs(), "web", "its process has ended")
+	require.Contains(t, examineHost(t, h).has(doctor.Fail, "web is in error: qemu not responding"), "systemctl restart drover-agent")
+	h.Start()
+	rig.Await(h, h.VMs(), "web", host.Running)
+	examineHost(t, h, "web").has(doctor.OK, "is offered "+nic.IP)
 }
 
-func TestDeepOnAHostLeavesNoVM(t *testing.T) {
+func TestWhatKeepsAResourceFromBeingDeletedIsNamed(t *testing.T) {
 	t.Parallel()
-	testenv.Full(t)
-	f := rig.StartFleet(t, "")
-	f.AddImage("node", testenv.TinyGuest(t))
-	v := examine(t, []string{
-		"--deep", "--hosts", f.File(), "--instance-types", rig.WriteFile(t, "types.yaml", "tiny: {vcpu: 1, memory_mib: 256}"),
-		"--offerings", rig.WriteFile(t, "offerings.yaml", "[{instance_type: tiny, zone: a, count: 1}]"),
-	}).passes()
-	v.has(doctor.Warn, "it has no kubelet")
-	v.has(doctor.OK, "is gone")
-	a := f.Hosts["a"]
-	vms, err := a.VMs().List(a.Context())
-	require.NoError(t, err)
-	require.Empty(t, vms)
+	h := rig.StartHost(t, "")
+	subnet := h.Network("shop")
+	rig.Make(h, h.SecurityGroups(), host.SecurityGroupRequest{Name: "own", VPC: subnet.VPC, Ingress: []host.SecurityRule{{Protocol: "any", Group: "own"}}})
+	examineHost(t, h, "security-group/own").has(doctor.OK, "no other resource uses")
+	require.NoError(t, os.WriteFile(h.Path("disks", "blank.img"), make([]byte, 1<<20), 0o600))
+	rig.Make(h, h.Images(), host.ImageRequest{Name: "blank", Source: h.Path("disks", "blank.img")})
+	request := rig.BlankVM("web", subnet.Name)
+	request.Storage[0].Image, request.Interfaces[0].SecurityGroups = "blank", []string{"own"}
+	rig.Make(h, h.VMs(), request)
+
+	for target, user := range map[string]string{"vpc/vp-shop": "subnet sn-shop", "subnet/sn-shop": "vm web", "image/blank": "vm web", "security-group/own": "vm web"} {
+		status, _ := h.Request(http.MethodDelete, "/"+strings.Replace(target, "/", "s/", 1), "")
+		require.Equal(t, http.StatusConflict, status, target)
+		examineHost(t, h, target).passes().has(doctor.Warn, "is in use by "+user+", so a DELETE answers 409")
+	}
+	require.Contains(t, examineHost(t, h, "vpc/vp-shop").has(doctor.Warn, "by security-group own"), "drover security-group delete own")
+	examineHost(t, h, "vpc/none").fails("vpc none is not found")
+	code, output := h.Command("doctor", "vpcs/vp-shop")
+	require.Equal(t, 2, code)
+	require.Contains(t, output, `did you mean "vpc"`)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -51,6 +52,7 @@ func TestWhatKeepsAProviderFromStartingIsNamed(t *testing.T) {
 		examine(t, fakeBackend, flags...).fails(want)
 	}
 	examine(t, nil).fails("no backend")
+	examine(t, fakeBackend).passes().has(doctor.OK, "no provider runs at")
 }
 
 func TestRunningProviderIsExamined(t *testing.T) {
@@ -63,14 +65,9 @@ func TestRunningProviderIsExamined(t *testing.T) {
 	examine(t, cluster.Flags, "--state", p.StatePath).fails("locked by another process")
 
 	ids := s.In()
-	vmid := func(m *capacity.Machine) int {
-		vm, err := pve.ParseVM(m.GetHost().GetRef())
-		require.NoError(t, err)
-		return vm.ID
-	}
-	require.NoError(t, cluster.SetRunning(vmid(s.Walk(ids[0], contract.Create)), false))
+	require.NoError(t, cluster.SetRunning(vmidOf(t, s.Walk(ids[0], contract.Create)), false))
 	s.Walk(ids[1], contract.Create)
-	held := vmid(s.Walk(ids[2], contract.Create, contract.Configure))
+	held := vmidOf(t, s.Walk(ids[2], contract.Create, contract.Configure))
 	cluster.Guest(held).(*scripted.Guest).UpdateNode(func(n *scripted.NodeState) { n.Pods[0].Protected = true })
 
 	s.Walk(ids[3], contract.Create, contract.Configure)
@@ -97,11 +94,52 @@ func TestRunningProviderIsExamined(t *testing.T) {
 	require.Zero(t, p.Stop())
 	before, err := os.ReadFile(p.StatePath)
 	require.NoError(t, err)
-	examine(t, cluster.Flags, "--state", p.StatePath).passes().has(doctor.OK, "can be loaded")
+	examine(t, cluster.Flags, "--state", p.StatePath).passes().has(doctor.OK, "can be loaded; its format is drover provider/1")
 	examine(t, cluster.Flags, "--state", p.StatePath, "--provider", "renamed").fails(p.StatePath)
 	after, err := os.ReadFile(p.StatePath)
 	require.NoError(t, err)
 	require.Equal(t, before, after)
+}
+
+func TestTroublesInTheMetricsAreNamed(t *testing.T) {
+	t.Parallel()
+	cluster := rig.StartSim(t, sim.Config{})
+	p := cluster.StartProvider(t, "--seed-count", "4", "--reconcile-interval", "200ms", "--failed-retention", "0")
+	s := contract.Shard{T: t, Client: p}
+	again := func(more ...string) verdict {
+		return examine(t, slices.Concat(cluster.Flags, []string{"--addr", p.Addr, "--metrics-addr", p.MetricsAddr, "--state", p.StatePath}), more...)
+	}
+	cluster.InjectTask(sim.TaskFault{Type: "qmclone", Delay: time.Second})
+	m := s.Walk(s.In()[0], contract.Create)
+	v := again().passes()
+	v.has(doctor.OK, "no run since it started has failed")
+	require.NotContains(t, v.output, "since it started got an error")
+	require.NotContains(t, v.output, "on average")
+	again("--create-timeout", "1s").has(doctor.Warn, "over half of --create-timeout")
+
+	require.NoError(t, cluster.SetRunning(vmidOf(t, m), false))
+	cluster.InjectTask(sim.TaskFault{Type: "qmstart", Error: "kvm: cannot set up guest memory"})
+	s.Begin(contract.Plain(contract.Configure, m.GetId()))
+	s.Await(m.GetId(), contract.Failed)
+	_, err := p.Delete(t.Context(), &capacity.DeleteRequest{MachineId: "unknown"})
+	require.Error(t, err)
+	v = again()
+	require.Contains(t, v.has(doctor.Fail, "cannot set up guest memory"), "qm start")
+	v.has(doctor.Warn, "failures of EnsureRunning since it started: 1")
+	v.has(doctor.Warn, "1 of 1 Delete calls since it started got an error")
+
+	cluster.Inject(sim.Fault{Match: sim.Match{Path: "/cluster/resources"}, Status: http.StatusForbidden})
+	p.AwaitLog("reconcile failed")
+	require.Contains(t, again().has(doctor.Warn, "runs since it started have failed"), "reconcile failed")
+	cluster.Close()
+	p.Restart()
+	again().fails("every run since it started has failed")
+}
+
+func vmidOf(t *testing.T, m *capacity.Machine) int {
+	vm, err := pve.ParseVM(m.GetHost().GetRef())
+	require.NoError(t, err)
+	return vm.ID
 }
 
 func TestUnreadinessAndPanicsAreNamed(t *testing.T) {

@@ -46,9 +46,10 @@ func TestTrustAndTokenFaultsAreNamed(t *testing.T) {
 		"TLS verification material is required":         {"--proxmox-ca-file", ""},
 		"x509: certificate signed by unknown authority": {"--proxmox-ca-file", rig.NewCA(t).CertFile},
 		"server certificate fingerprint does not match": {"--proxmox-tls-fingerprint", strings.Repeat("ab", 32)},
-		"401":                {"--proxmox-token-file", rig.WriteFile(t, "token", "not-the-secret")},
-		"--proxmox-token-id": {"--proxmox-token-id", ""},
-		"requires --nodes":   {"--nodes", ""},
+		"401":                    {"--proxmox-token-file", rig.WriteFile(t, "token", "not-the-secret")},
+		"--proxmox-token-id":     {"--proxmox-token-id", ""},
+		"--proxmox-token-secret": {"--proxmox-token-file", ""},
+		"requires --nodes":       {"--nodes", ""},
 	} {
 		examine(t, cluster.Flags, flags...).fails(want)
 	}

@@ -6,10 +6,8 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"drover/api/host"
@@ -34,22 +32,28 @@ type examination struct {
 	api *host.Client
 }
 
-// Examine checks the host, the agent if it runs, and the named VMs.
-func Examine(ctx context.Context, cfg *config.Config, connect func() (*host.Client, error), vms []string, report *doctor.Report) {
+// Examine checks the host, the agent if it runs, and one of its resources, or all of them if target is nil.
+func Examine(ctx context.Context, cfg *config.Config, connect func() (*host.Client, error), target *Target, report *doctor.Report) {
 	e := &examination{Report: report, cfg: cfg}
 	e.checkHost(ctx)
 	e.checkCredentials()
 	if e.checkDatabase() {
-		e.checkRunning(ctx, connect, len(vms) == 0)
+		e.checkRunning(ctx, connect)
 	} else {
 		e.checkStartable()
 	}
-	for _, name := range vms {
-		if e.api == nil {
-			e.Fail("vm", name+" cannot be examined without the agent", "systemctl start drover-agent")
-		} else {
-			e.checkVM(ctx, name)
-		}
+	ctx, cancel := context.WithTimeout(ctx, 4*askTimeout)
+	defer cancel()
+	switch {
+	case e.api == nil && target == nil:
+	case e.api == nil:
+		e.Fail(target.Kind, target.Name+" cannot be examined without the agent", "systemctl start drover-agent")
+	case target == nil:
+		e.checkResources(ctx)
+	case target.Kind == "vm":
+		e.checkVM(ctx, target.Name)
+	default:
+		e.checkResource(ctx, *target)
 	}
 }
 
@@ -102,7 +106,7 @@ func (e *examination) checkStartable() {
 	e.OKUnlessFaulted("address", api+" and "+metrics+" are free")
 }
 
-func (e *examination) checkRunning(ctx context.Context, connect func() (*host.Client, error), withResources bool) {
+func (e *examination) checkRunning(ctx context.Context, connect func() (*host.Client, error)) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	api, err := connect()
@@ -116,50 +120,4 @@ func (e *examination) checkRunning(ctx context.Context, connect func() (*host.Cl
 	}
 	e.api = api
 	e.OK("agent", "it answers at "+api.URL)
-	if withResources {
-		checkAll(ctx, e, "vpc", api.VPCs())
-		checkAll(ctx, e, "subnet", api.Subnets())
-		checkAll(ctx, e, "security-group", api.SecurityGroups())
-		checkAll(ctx, e, "image", api.Images())
-		checkAll(ctx, e, "warm-image", api.WarmImages())
-		checkAll(ctx, e, "vm", api.VMs())
-		checkAll(ctx, e, "port-forward", api.PortForwards())
-		checkAll(ctx, e, "floating-ip", api.FloatingIPs())
-	}
-}
-
-func checkAll[Request any, Object host.Resource](ctx context.Context, e *examination, kind string, c host.Collection[Request, Object]) {
-	objects, err := c.List(ctx)
-	e.Passes(kind, err, "journalctl -u drover-agent -n 100")
-	for _, object := range objects {
-		e.checkStatus(kind, object.GetStatus())
-	}
-	if len(objects) > 0 {
-		e.OKUnlessFaulted(kind, fmt.Sprintf("%d, with no error or drift at the watchdog's last inspection", len(objects)))
-	}
-}
-
-var remedies = []doctor.Remedy{
-	{Phrase: "UEFI firmware", Fix: installOVMF},
-	{Phrase: "is not on PATH", Fix: installQEMU},
-	{Phrase: "open disk", Fix: "# put the disk's file back: the agent never substitutes an empty one"},
-	{Phrase: "has paused the guest", Fix: "df -h  # the host's disk is full or failing"},
-	{Phrase: "no space left", Fix: "df -h"},
-}
-
-func (e *examination) checkStatus(kind string, status host.Status) {
-	switch status.State {
-	case host.Failed:
-		e.Fail(kind, status.Name+" is in error: "+status.Error, doctor.FixFor(status.Error, remedies, "# remove that cause")+"\n"+
-			doctor.Command("drover", kind, "delete", status.Name)+"  # only if it never ran, and create it again; otherwise the watchdog retries")
-	case host.Creating, host.Deleting, host.Starting, host.Stopping:
-		e.Warn(kind, fmt.Sprintf("%s is %s; until that ends, a DELETE may answer 409", status.Name, status.State),
-			doctor.Command("drover", kind, "get", status.Name)+"  # a guest that ignores the power button takes dispatcher.timeout_seconds")
-	}
-	if len(status.Drift) > 0 {
-		e.Fail(kind, status.Name+" differs from its record: "+strings.Join(status.Drift, "; "), repairFix)
-	}
-	if repair := status.LastRepair; repair != nil {
-		e.Warn(kind, fmt.Sprintf("%s was repaired at %s: %s", status.Name, repair.At.Format(time.DateTime), strings.Join(repair.Drift, "; ")), "# find what changed the host")
-	}
 }

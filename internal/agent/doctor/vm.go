@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"drover/api/host"
 	"drover/internal/doctor"
@@ -23,8 +25,6 @@ const metadataIP = "169.254.169.254"
 
 // checkVM looks at the host itself, not at what the watchdog last saw, and goes on past a broken link of the chain.
 func (e *examination) checkVM(ctx context.Context, name string) {
-	ctx, cancel := context.WithTimeout(ctx, 4*askTimeout)
-	defer cancel()
 	vm, err := e.api.VMs().Get(ctx, host.Ref{Name: name})
 	if err != nil {
 		e.Fail("vm", name+": "+err.Error(), "drover vm list")
@@ -94,6 +94,9 @@ func (e *examination) checkLease(ctx context.Context, nic host.Interface, subnet
 	toMetadata := func(r dhcp.Route) bool {
 		return r.To.Addr().String() == metadataIP && r.Via.String() == subnet.InterfaceIP
 	}
+	if err == nil && e.cfg.DHCP.Backend == "dnsmasq" {
+		err = checkDnsmasq(subnet.DHCPSocket)
+	}
 	switch {
 	case err != nil:
 		e.Fail("lease", "dhcp server unreachable: "+err.Error(), repairFix)
@@ -106,6 +109,24 @@ func (e *examination) checkLease(ctx context.Context, nic host.Interface, subnet
 	default:
 		e.OK("lease", nic.MAC+" is offered "+nic.IP)
 	}
+}
+
+// checkDnsmasq is needed because the helper answers a probe from its own table, whatever has become of dnsmasq.
+func checkDnsmasq(socket string) error {
+	stem := strings.TrimSuffix(socket, ".sock")
+	pid, err := os.ReadFile(stem + ".pid")
+	if err != nil {
+		return fmt.Errorf("find dnsmasq: %w", err)
+	}
+	number, _ := strconv.Atoi(strings.TrimSpace(string(pid)))    // no process has zero
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", number)) // empty if it has ended
+	switch _, state, _ := strings.Cut(string(stat), " (dnsmasq) "); {
+	case state == "" || state[0] == 'Z':
+		return fmt.Errorf("dnsmasq has ended; its last words are in %s.log", stem)
+	case state[0] == 'T':
+		return fmt.Errorf("dnsmasq, process %d, is suspended", number)
+	}
+	return nil
 }
 
 // probe returns nil for a MAC that the server would not answer.

@@ -34,6 +34,7 @@ func Handler(stopping context.Context, a *agent.Agent, access Access, log *slog.
 	r.addVMActions()
 	r.addConsole(mux)
 	r.addBackup()
+	r.addCapacity()
 	// Unknown fields are ignored.
 	for _, schema := range config.Components.Schemas.Map() {
 		schema.AdditionalProperties = true

@@ -27,7 +27,8 @@ func (b *Backend) Diagnose(ctx context.Context, offerings []provider.Offering, r
 	}
 	reports := make([]doctor.Report, len(b.agents))
 	failures := b.askAll(ctx, func(ctx context.Context, i int, a *agent) error {
-		return zoneCheck{b, a, &reports[i], "zone " + a.Zone}.run(ctx, offerings)
+		elsewhere := func(o provider.Offering) bool { return o.Zone != a.Zone }
+		return zoneCheck{b, a, &reports[i], "zone " + a.Zone}.run(ctx, slices.DeleteFunc(slices.Clone(offerings), elsewhere))
 	})
 	for i, a := range b.agents {
 		for _, finding := range reports[i].Findings {
@@ -46,6 +47,7 @@ type zoneCheck struct {
 	name    string
 }
 
+// run takes the offerings of its own zone.
 func (z zoneCheck) run(ctx context.Context, offerings []provider.Offering) error {
 	api, network := z.agent.api, z.backend.file.Network
 	subnets, err := api.Subnets().List(ctx)
@@ -67,9 +69,6 @@ func (z zoneCheck) run(ctx context.Context, offerings []provider.Offering) error
 
 	quota := 0
 	for _, offering := range offerings {
-		if offering.Zone != z.agent.Zone {
-			continue
-		}
 		quota += offering.Count
 		if want, _, err := z.backend.file.imageOf(offering.Type); err == nil {
 			differences := func(image host.Image) []string { return differs("sha256", image.SHA256, want.SHA256) }
@@ -82,7 +81,12 @@ func (z zoneCheck) run(ctx context.Context, offerings []provider.Offering) error
 		z.report.Fail(z.name, fmt.Sprintf("addresses %s have room for %d VMs, and the quota is %d", z.agent.Addresses, room, quota),
 			"# widen the agent's addresses in --hosts, or lower count in --offerings")
 	}
-	return z.diagnoseVMs(ctx)
+	vms, err := api.VMs().List(ctx)
+	if err != nil {
+		return err
+	}
+	z.diagnoseVMs(vms)
+	return z.diagnoseCapacity(ctx, offerings, vms)
 }
 
 func (z zoneCheck) addressesUpTo(limit int) (n int) {
@@ -95,8 +99,7 @@ func (z zoneCheck) addressesUpTo(limit int) (n int) {
 	return n
 }
 
-func (z zoneCheck) diagnoseVMs(ctx context.Context) error {
-	vms, err := z.agent.api.VMs().List(ctx)
+func (z zoneCheck) diagnoseVMs(vms []host.VM) {
 	for _, vm := range vms {
 		switch ours := vm.Labels[labelProvider] == z.backend.label; {
 		case strings.HasPrefix(vm.Labels[labelMachine], doctor.ThrowawayPrefix):
@@ -108,7 +111,6 @@ func (z zoneCheck) diagnoseVMs(ctx context.Context) error {
 				doctor.Command("drover", "vm", "start", vm.Name)+"  # on that host, if it is a cluster's node now")
 		}
 	}
-	return err
 }
 
 // diagnose is what ensure would find.

@@ -4,14 +4,12 @@ import (
 	"fmt"
 	"slices"
 
+	"drover/internal/doctor"
 	"drover/internal/provider"
 	"drover/internal/pve"
 )
 
-const (
-	mib, gib   = 1 << 20, 1 << 30
-	lowerQuota = "# lower count in --offerings (or --seed-count), or choose a smaller instance type"
-)
+const mib, gib = 1 << 20, 1 << 30
 
 // diagnoseCapacity compares the quota, as if every slot were filled, with what the cluster has.
 func (c *checkup) diagnoseCapacity(offerings []provider.Offering, usages []pve.Usage) {
@@ -76,9 +74,9 @@ func (c *checkup) diagnoseMemory(node pve.Usage, offerings []provider.Offering, 
 	case total == 0:
 		c.report.Warn("capacity", "the nodes' memory cannot be checked: the token lacks Sys.Audit on /nodes, which only this check uses", c.grantFix("/nodes"))
 	case quota > total:
-		c.report.Fail("capacity", comparison, lowerQuota)
+		c.report.Fail("capacity", comparison, doctor.LowerQuota)
 	case quota > total-others:
-		c.report.Warn("capacity", fmt.Sprintf("%s, of which others use %d MiB", comparison, others), lowerQuota)
+		c.report.Warn("capacity", fmt.Sprintf("%s, of which others use %d MiB", comparison, others), doctor.LowerQuota)
 	default:
 		c.report.OK("capacity", comparison)
 	}
@@ -102,7 +100,7 @@ func (c *checkup) diagnoseSpace(storage pve.Usage, offerings []provider.Offering
 	case free <= 0:
 		c.report.Fail("capacity", comparison, "pvesm status  # free some space, or set --proxmox-storage")
 	case quota > free:
-		c.report.Warn("capacity", comparison, lowerQuota)
+		c.report.Warn("capacity", comparison, doctor.LowerQuota)
 	default:
 		c.report.OK("capacity", comparison)
 	}

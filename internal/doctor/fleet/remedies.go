@@ -16,6 +16,7 @@ var remedies = []doctor.Remedy{
 	{Phrase: "drain guest", Fix: "kubectl get poddisruptionbudgets --all-namespaces  # relax the one that holds the pods, or raise --drain-timeout"},
 	{Phrase: "vanished", Fix: "pvesh get /cluster/tasks  # or the agent's log: find what removed the VM"},
 	{Phrase: "no room", Fix: "# raise the agent's capacity, or lower count in --offerings"},
+	{Phrase: "start VM", Fix: "qm start VMID  # on its node, to see why: memory and storage are the usual causes. On a host: drover-agent doctor VM"},
 }
 
 func fixFor(failure string) string {

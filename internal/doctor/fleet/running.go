@@ -5,24 +5,19 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
-	"strconv"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"drover/api/capacity"
+	"drover/internal/cli/remote"
 	"drover/internal/doctor"
-	"drover/internal/provider"
 	"drover/internal/tlsconf"
 )
 
 const (
 	askTimeout   = 10 * time.Second
 	maxPageBytes = 16 << 20
-	maxListBytes = 256 << 20
 	// maxFailures keeps a fleet that has failed as a whole from burying the other findings.
 	maxFailures = 20
 	logFix      = "journalctl -u drover-provider -n 100"
@@ -34,7 +29,8 @@ type Server struct {
 	// Client is how to call it. The zero value is plaintext.
 	Client tlsconf.Files
 	// MayStandBy says that not being ready can be as it should.
-	MayStandBy bool
+	MayStandBy    bool
+	CreateTimeout time.Duration
 }
 
 // Diagnose checks that the addresses are free, or else how the provider that holds them is doing. It returns whether one does.
@@ -54,7 +50,7 @@ func (s Server) Diagnose(ctx context.Context, report *doctor.Report) (running bo
 			page = metrics(text)
 		}
 	}
-	panics, isProvider := page.value("panics_total")
+	_, isProvider := page.panics()
 	running = addrErr != nil && (listErr == nil || isProvider)
 
 	if !running {
@@ -72,7 +68,12 @@ func (s Server) Diagnose(ctx context.Context, report *doctor.Report) (running bo
 	ready := true
 	if isProvider {
 		ready = s.diagnoseReadiness(ctx, report)
-		page.diagnose(report, panics)
+		page.diagnosePanics(report)
+		page.diagnoseReconciles(report)
+		page.diagnoseOperations(report, s.CreateTimeout)
+		if ready { // or it refuses every call, this doctor's too
+			page.diagnoseCalls(report)
+		}
 	} else {
 		report.Warn("provider", "its metrics cannot be read, so panics and readiness are not checked", "# give --metrics-addr as the provider has it")
 	}
@@ -85,15 +86,7 @@ func (s Server) Diagnose(ctx context.Context, report *doctor.Report) (running bo
 }
 
 func (s Server) listFailed(ctx context.Context) (*capacity.MachineList, error) {
-	security := insecure.NewCredentials()
-	if s.Client != (tlsconf.Files{}) {
-		config, err := tlsconf.Client(s.Client)
-		if err != nil {
-			return nil, err
-		}
-		security = credentials.NewTLS(config)
-	}
-	conn, err := grpc.NewClient(doctor.DialAddress(s.Addr), grpc.WithTransportCredentials(security), grpc.WithNoProxy())
+	conn, err := remote.Dial(doctor.DialAddress(s.Addr), s.Client, grpc.WithNoProxy())
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +94,7 @@ func (s Server) listFailed(ctx context.Context) (*capacity.MachineList, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	filter := &capacity.ListFilter{States: []capacity.MachineState{capacity.MachineState_MACHINE_STATE_FAILED}}
-	return capacity.NewCapacityProviderClient(conn).List(ctx, filter, grpc.MaxCallRecvMsgSize(maxListBytes))
+	return capacity.NewCapacityProviderClient(conn).List(ctx, filter)
 }
 
 // get returns zero for no answer.
@@ -123,6 +116,8 @@ func (s Server) get(ctx context.Context, path string) (status int, body string) 
 func (s Server) diagnoseReadiness(ctx context.Context, report *doctor.Report) bool {
 	status, _ := s.get(ctx, "/readyz")
 	switch {
+	case status == http.StatusOK && s.MayStandBy:
+		report.OK("readiness", "it is ready, so it is the one that leads")
 	case status == http.StatusOK:
 		report.OK("readiness", "it is ready")
 	case s.MayStandBy:
@@ -142,34 +137,4 @@ func diagnoseMachines(report *doctor.Report, failed []*capacity.Machine) {
 		report.Fail("machines", fmt.Sprintf("%d more are FAILED", more), "drover machine list")
 	}
 	report.OKUnlessFaulted("machines", "none is FAILED")
-}
-
-// metrics is a provider's page of them.
-type metrics string
-
-func (m metrics) value(series string) (value float64, found bool) {
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(provider.MetricPrefix+series) + ` (\S+)$`).FindStringSubmatch(string(m))
-	if match == nil {
-		return 0, false
-	}
-	value, err := strconv.ParseFloat(match[1], 64)
-	return value, err == nil
-}
-
-var failedCalls = regexp.MustCompile(`api_calls_total\{op="(\w+)",outcome="error"\} ([1-9]\S*)`)
-
-func (m metrics) diagnose(report *doctor.Report, panics float64) {
-	if panics > 0 {
-		report.Fail("panics", fmt.Sprintf("it has recovered from %.0f in gRPC handlers, which is a bug", panics),
-			"journalctl -u drover-provider | grep 'recovered panic'  # report it, with these lines")
-	}
-	report.OKUnlessFaulted("panics", "none since it started")
-	failures, _ := m.value(`reconcile_total{outcome="error"}`)
-	if successes, _ := m.value(`reconcile_total{outcome="success"}`); failures > 0 {
-		report.Warn("reconcile", fmt.Sprintf("%.0f of %.0f runs since it started have failed", failures, failures+successes),
-			"journalctl -u drover-provider | grep 'reconcile failed'")
-	}
-	for _, match := range failedCalls.FindAllStringSubmatch(string(m), -1) {
-		report.Warn("operations", fmt.Sprintf("failures of %s since it started: %s", match[1], match[2]), "journalctl -u drover-provider | grep level=WARN")
-	}
 }

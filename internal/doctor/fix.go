@@ -2,8 +2,23 @@ package doctor
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
+
+// LowerQuota is the fix for a quota that does not fit.
+const LowerQuota = "# lower count in --offerings (or --seed-count), or choose a smaller instance type"
+
+// Remedy is the fix for a failure whose text holds a phrase.
+type Remedy struct{ Phrase, Fix string }
+
+// FixFor returns the first remedy that fits, or else the fallback.
+func FixFor(failure string, remedies []Remedy, fallback string) string {
+	if i := slices.IndexFunc(remedies, func(r Remedy) bool { return strings.Contains(failure, r.Phrase) }); i >= 0 {
+		return remedies[i].Fix
+	}
+	return fallback
+}
 
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9_@%+:,./-]+$`)
 
