@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/backend/proxmox"
+	"drover/internal/cli"
 )
 
 func newSetupCommand() *cobra.Command {
@@ -18,9 +19,10 @@ func newSetupCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			commands, err := setup.Commands()
-			if err == nil {
-				_, err = io.WriteString(cmd.OutOrStdout(), commands)
+			if err != nil {
+				return cli.Errorf(cli.Usage, "%w", err)
 			}
+			_, err = io.WriteString(cmd.OutOrStdout(), commands)
 			return err
 		},
 	}

@@ -20,8 +20,9 @@ func Run(root *cobra.Command) int {
 	// After the first signal, a second one kills.
 	context.AfterFunc(ctx, stop)
 
+	addHeadings(root)
 	addVersion(root)
-	refuseUnknownVerbs(root)
+	explainMisuse(root)
 	understood := false
 	cobra.EnableTraverseRunHooks = true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -41,30 +42,10 @@ func Run(root *cobra.Command) int {
 		return 0
 	}
 	if !understood {
-		err = Errorf(Usage, "%w\nSee '%s --help'.", err, cmd.CommandPath())
+		err = Errorf(Usage, "%s\nSee '%s --help'.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 	}
 	if message := err.Error(); message != "" {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), PrintableLines(message))
 	}
 	return int(CodeOf(err))
-}
-
-// refuseUnknownVerbs keeps a misspelt subcommand from printing help and exiting with 0.
-func refuseUnknownVerbs(parent *cobra.Command) {
-	for _, group := range parent.Commands() {
-		refuseUnknownVerbs(group)
-		if group.Runnable() || !group.HasSubCommands() {
-			continue
-		}
-		group.SuggestionsMinimumDistance = 2
-		group.RunE = func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return cmd.Help()
-			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return Errorf(Usage, "unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
-			}
-			return Errorf(Usage, "unknown command %q; see '%s --help'", args[0], cmd.CommandPath())
-		}
-	}
 }

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-
 	"drover/api/capacity"
+	"drover/internal/cli/remote"
+	"drover/internal/mirror"
+	"drover/internal/tlsconf"
 	"drover/internal/wait"
 )
 
@@ -74,7 +74,7 @@ func (s *stage) startProvider(ctx context.Context, drover, zone, instanceType st
 
 // liveOnce makes BigFleet's four calls, and fails unless each ends in the state it should.
 func (s *stage) liveOnce(ctx context.Context, addr string, play script, inspect inspector) error {
-	conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := remote.Dial(addr, tlsconf.Files{})
 	if err != nil {
 		return err
 	}
@@ -114,9 +114,9 @@ func (s *stage) liveOnce(ctx context.Context, addr string, play script, inspect 
 		if err != nil {
 			return err
 		}
-		s.say("  %s -> %s in %.1f s", stateName(ack.GetMachine()), stateName(m), time.Since(began).Seconds())
+		s.say("  %s -> %s in %.1f s", mirror.StateName(ack.GetMachine().GetState()), mirror.StateName(m.GetState()), time.Since(began).Seconds())
 		if m.GetState() != step.goal {
-			return fmt.Errorf("%s is %s: %s", id, stateName(m), m.GetLastError())
+			return fmt.Errorf("%s is %s: %s", id, mirror.StateName(m.GetState()), m.GetLastError())
 		}
 		if ref := m.GetHost().GetRef(); ref != "" {
 			seen, err := inspect(ctx, ref, play.look)
@@ -139,10 +139,6 @@ func awaitChange(ctx context.Context, client capacity.CapacityProviderClient, fr
 			return nil, err
 		}
 	}
-}
-
-func stateName(m *capacity.Machine) string {
-	return strings.TrimPrefix(m.GetState().String(), "MACHINE_STATE_")
 }
 
 func indent(text string) string {

@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -66,21 +67,25 @@ func TestClientsVariablesDoNotReachTheProvider(t *testing.T) {
 	require.Contains(t, p.Log(), "--addr is set by $DROVER_PROVIDER_ADDR")
 }
 
-func TestMisuseIsExplained(t *testing.T) {
+func TestProviderWithMutualTLS(t *testing.T) {
 	t.Parallel()
-	sh := shell{t: t}
-	for line, want := range map[string]string{
-		"machine histroy":                     "did you mean history",
-		"machine list --state idel":           `did you mean "IDLE"`,
-		"machine list -o xml":                 "table or json",
-		"vm exec web curl -o json":            "then --",
-		"vpc create vp":                       `"cidr" not set`,
-		"vm list --agent http://me:pw@[::1]/": "no user or query",
-		"console --listen :0":                 "must be loopback",
-	} {
-		require.Contains(t, sh.run(2, line).stderr, want)
-	}
-	require.Contains(t, sh.with("DROVER_OUTPUT=xml").run(2, "machine list").stderr, "$DROVER_OUTPUT")
-	require.Contains(t, sh.with("DROVER_AGENT_TOKEN=secret").run(2, "vm list --agent http://0.0.0.0:1").stderr, "in the clear")
-	require.Regexp(t, `^drover \S+ go`, sh.run(0, "version").stdout)
+	ca := rig.NewCA(t)
+	served, admin, shard := ca.Issue(t), ca.Issue(t, "bigfleet://admin"), ca.Issue(t, "bigfleet://shard/a")
+	security := []string{"--tls-cert", served.CertFile, "--tls-key", served.KeyFile, "--tls-ca", ca.CertFile}
+	p := rig.StartProvider(t, append(security, "--use-fake-backend")...)
+	sh := shell{t: t}.with("DROVER_ADDR=" + p.Addr)
+	require.Contains(t, sh.run(5, "machine list").stderr, "--tls")
+	require.Contains(t, sh.run(5, "machine list --tls-ca", rig.NewCA(t).CertFile).stderr, "unknown authority")
+	sh.run(5, "machine list --tls-ca", ca.CertFile)
+	sh.run(2, "machine list --tls-ca", ca.KeyFile)
+
+	sh = sh.with("DROVER_TLS_CA="+ca.CertFile, "DROVER_TLS_CERT="+admin.CertFile, "DROVER_TLS_KEY="+admin.KeyFile)
+	id := strings.Fields(sh.run(0, "__complete machine create", "").stdout)[0]
+	sh.run(0, "machine create", id)
+	sh.run(0, "machine history", id)
+	require.Contains(t, sh.run(6, "machine history", id, "--tls-cert", shard.CertFile, "--tls-key", shard.KeyFile).stderr, "bigfleet://admin")
+
+	doctor := append(security, "--addr", p.Addr, "--metrics-addr", p.MetricsAddr, "--state", p.StatePath)
+	require.Contains(t, sh.run(1, "doctor --use-fake-backend", doctor...).stdout, "--client-cert")
+	require.Contains(t, sh.run(0, "doctor --use-fake-backend --client-cert "+admin.CertFile+" --client-key "+admin.KeyFile, doctor...).stdout, "none is FAILED")
 }

@@ -169,7 +169,7 @@ func TestSetupKeepsNamesAsTextAndRefusesWhatWouldWidenAGrant(t *testing.T) {
 
 	for _, flag := range []string{"--pve-version=7", "--proxmox-pool=", "--proxmox-pool=-x", "--bridge=zone/", "--proxmox-token-id=drover", "--template-vmid=1"} {
 		code, output := rig.Drover(t, "setup", "proxmox", "--pve-version", "9", flag)
-		require.NotZero(t, code, flag)
+		require.Equal(t, 2, code, flag)
 		require.NotContains(t, output, "pveum ")
 	}
 }

@@ -14,10 +14,12 @@ import (
 type action string
 
 const (
-	keep     action = "unchanged"
-	create   action = "create"
-	update   action = "update"
-	conflict action = "conflict"
+	keep action = "unchanged"
+	// unverified is unchanged as far as can be told.
+	unverified action = "unverified"
+	create     action = "create"
+	update     action = "update"
+	conflict   action = "conflict"
 )
 
 // step is what apply does about one entry of the file.
@@ -26,7 +28,9 @@ type step struct {
 	Name        string       `json:"name"`
 	Action      action       `json:"action"`
 	Differences []difference `json:"differences,omitempty"`
-	// Problem is a state in which the resource is of no use.
+	// Uncompared are fields that the file states, and that the agent does not report.
+	Uncompared []string `json:"uncompared,omitempty"`
+	// Problem is why the resource is of no use now, if so.
 	Problem string `json:"problem,omitempty"`
 	// begin sends the request, and await sees it through. Either is nil if there is no need.
 	begin func() error
@@ -51,7 +55,8 @@ If anything could match only by being deleted first, say what differs and change
 The other sections are images, warm_images, security_groups, port_forwards and floating_ips.`,
 		Example: "  drover apply -f topology.yaml --dry-run\n  drover apply -f topology.yaml --hosts hosts.yaml --zone host1",
 	}
-	s := newSession(cmd)
+	s := &session{}
+	s.register(cmd)
 	cmd.Flags().StringVarP(&path, "file", "f", "", "YAML or JSON topology")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be done")
 	waiter.RegisterTimeout(cmd)
@@ -69,7 +74,8 @@ The other sections are images, warm_images, security_groups, port_forwards and f
 				}
 			}
 		}
-		if err := present(cmd, s.format, slices.Concat(stages...)); err != nil || dryRun {
+		steps := slices.Concat(stages...)
+		if err := present(cmd, s.format, steps); err != nil || dryRun {
 			return err
 		}
 		for _, stage := range stages {
@@ -77,7 +83,11 @@ The other sections are images, warm_images, security_groups, port_forwards and f
 				return fmt.Errorf("%w\nWhat was done so far stays; apply again to go on", err)
 			}
 		}
-		if !s.format.JSON {
+		switch {
+		case s.format.JSON:
+		case slices.ContainsFunc(steps, func(s *step) bool { return len(s.Uncompared) > 0 }):
+			ui.Line(cmd, "%s is applied, except for what counts only at creation", path)
+		default:
 			ui.Line(cmd, "%s is applied", path)
 		}
 		return nil
@@ -93,9 +103,12 @@ func present(cmd *cobra.Command, format ui.Format, steps []*step) error {
 		}
 	} else {
 		for _, step := range steps {
-			ui.Line(cmd, "%-9s  %s %s%s", step.Action, step.Kind, step.Name, strings.TrimSuffix(": "+step.Problem, ": "))
+			ui.Line(cmd, "%-10s  %s %s%s", step.Action, step.Kind, step.Name, strings.TrimSuffix(": "+step.Problem, ": "))
 			for _, d := range step.Differences {
-				ui.Line(cmd, "%13s%s", "", d)
+				ui.Line(cmd, "%14s%s", "", d)
+			}
+			if len(step.Uncompared) > 0 {
+				ui.Line(cmd, "%14s%s: counts only at creation, so it was neither compared nor applied", "", strings.Join(step.Uncompared, ", "))
 			}
 		}
 	}

@@ -13,7 +13,9 @@ import (
 
 // anyKind is a kind, whatever its types.
 type anyKind interface {
-	command() *cobra.Command
+	command(s *session) *cobra.Command
+	// completeFlag offers its names for a flag that is called after it, as --subnet is.
+	completeFlag(s *session, cmd *cobra.Command)
 	// section is its key in a topology file, and the type of one entry there.
 	section() (key string, request reflect.Type)
 	plan(s *session, cmd *cobra.Command, entries []document) ([]*step, error)
@@ -25,9 +27,20 @@ var kinds = []anyKind{images, warmImages, vpcs, subnets, securityGroups, vms, po
 // Commands returns the commands for each kind, and apply.
 func Commands() (commands []*cobra.Command) {
 	for _, k := range kinds {
-		commands = append(commands, k.command())
+		s := &session{}
+		cmd := k.command(s)
+		for _, verb := range cmd.Commands() {
+			for _, other := range kinds {
+				other.completeFlag(s, verb)
+			}
+		}
+		commands = append(commands, cmd)
 	}
-	return append(commands, applyCommand())
+	commands = append(commands, applyCommand())
+	for _, cmd := range commands {
+		cmd.GroupID = "An agent's resources"
+	}
+	return commands
 }
 
 // session is what a command and those below it share. The client is set while one runs.
@@ -37,11 +50,9 @@ type session struct {
 	client *host.Client
 }
 
-func newSession(cmd *cobra.Command) *session {
-	s := &session{}
+func (s *session) register(cmd *cobra.Command) {
 	s.target.Register(cmd.PersistentFlags())
 	s.format.Register(cmd)
-	return s
 }
 
 type runner = func(cmd *cobra.Command, args []string) error

@@ -12,6 +12,10 @@ import (
 // unreported are fields that the agent never shows again.
 var unreported = []string{"metadata", "warm", "iface_type"}
 
+func uncompared(wanted document) []string {
+	return slices.DeleteFunc(slices.Clone(unreported), func(key string) bool { return wanted[key] == nil })
+}
+
 // difference is a field that the file states, and that the agent has otherwise.
 type difference struct {
 	Field      string `json:"field"`
@@ -43,7 +47,7 @@ func compare(prefix string, wanted, live document, changeable []string) (found [
 		switch {
 		case slices.Contains(unreported, key), same(key, want, have):
 		case want == "" || want == 0.0: // asks for the default
-		case key == "source" && wanted["sha256"] != nil: // the content decides, and a URL is shown without its secrets
+		case key == "source" && wanted["sha256"] != nil && wanted["sha256"] != "": // the content decides, and a URL is shown without its secrets
 		case !inPlace && len(wantedItems) == len(liveItems) && len(wantedItems) > 0 && isDocument(wantedItems[0]):
 			for i := range wantedItems {
 				wantedItem, _ := wantedItems[i].(document)
@@ -66,7 +70,16 @@ func same(key string, want, have any) bool {
 	if key == "mac" || key == "sha256" {
 		return strings.EqualFold(strings.TrimPrefix(fmt.Sprint(want), "sha256:"), fmt.Sprint(have))
 	}
+	if key == "peers" { // the agent sorts them
+		return slices.Equal(asSet(want), asSet(have))
+	}
 	return isEmpty(want) && isEmpty(have) || reflect.DeepEqual(want, have)
+}
+
+func asSet(list any) []string {
+	texts, _ := convert[[]string](list) // both schemas have strings here
+	slices.Sort(texts)
+	return slices.Compact(texts)
 }
 
 // isEmpty is true of what the agent leaves out of a reply.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -26,7 +25,11 @@ func execCommand(s *session, k *vmKind) *cobra.Command {
 		timeout   time.Duration
 		result    host.ExecResult
 	)
-	run := s.connected(func(cmd *cobra.Command, args []string) (err error) {
+	run := s.connected(func(cmd *cobra.Command, args []string) error {
+		vm, err := k.find(s, cmd, args[0])
+		if err != nil {
+			return err
+		}
 		request := host.ExecRequest{Argv: args[1:], TimeoutSeconds: int(math.Ceil(timeout.Seconds()))}
 		if withInput {
 			input, err := ui.ReadFile(cmd, "-", maxInputBytes)
@@ -38,7 +41,7 @@ func execCommand(s *session, k *vmKind) *cobra.Command {
 			}
 		}
 		s.client.HTTP.Timeout = timeout + remote.CallTimeout
-		result, err = s.client.Exec(cmd.Context(), host.Ref{Name: args[0]}, request)
+		result, err = s.client.Exec(cmd.Context(), vm.Ref(), request)
 		return err
 	})
 	cmd := &cobra.Command{
@@ -53,6 +56,9 @@ func execCommand(s *session, k *vmKind) *cobra.Command {
 		},
 		ValidArgsFunction: k.names(s),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if timeout <= 0 {
+				return cli.Errorf(cli.Usage, "--timeout must be positive")
+			}
 			err := run(cmd, args)
 			if err == nil {
 				err = printResult(cmd, s.format, result)
@@ -86,30 +92,6 @@ func printResult(cmd *cobra.Command, format ui.Format, result host.ExecResult) e
 	return ui.Relay(cmd.ErrOrStderr(), result.Stderr)
 }
 
-func logsCommand(s *session, k *vmKind) *cobra.Command {
-	var tail uint16
-	cmd := &cobra.Command{
-		Use: "logs NAME", Short: "Print what a VM has written to its serial port", Example: k.exampleOf("logs") + " --tail 20",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: k.names(s),
-		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
-			log, err := s.client.SerialLog(cmd.Context(), host.Ref{Name: args[0]})
-			if err != nil {
-				return err
-			}
-			var lines []string
-			for line := range strings.Lines(string(log)) {
-				lines = append(lines, line)
-			}
-			if tail > 0 {
-				lines = lines[max(0, len(lines)-int(tail)):]
-			}
-			return ui.Relay(cmd.OutOrStdout(), strings.Join(lines, ""))
-		}),
-	}
-	cmd.Flags().Uint16Var(&tail, "tail", 0, "only the last so many lines")
-	return cmd
-}
-
 // detachKey is Ctrl-].
 const detachKey = 0x1d
 
@@ -118,28 +100,45 @@ func consoleCommand(s *session, k *vmKind) *cobra.Command {
 		Use: "console NAME", Short: "Attach to a VM's serial port; Ctrl-] detaches", Example: k.exampleOf("console"),
 		Args: cobra.ExactArgs(1), ValidArgsFunction: k.names(s),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
+			vm, err := k.find(s, cmd, args[0])
+			if err != nil {
+				return err
+			}
 			ctx, detach := context.WithCancel(cmd.Context())
 			defer detach()
-			port, err := s.client.Console(ctx, host.Ref{Name: args[0]})
+			port, err := s.client.Console(ctx, vm.Ref())
 			if err != nil {
 				return err
 			}
 			defer port.Close()
-			cmd.PrintErrf("Attached to %s. Ctrl-] detaches.\n", cli.Printable(args[0]))
-			if fd, ok := ui.Terminal(cmd.InOrStdin()); ok {
-				before, err := term.MakeRaw(fd)
-				if err != nil {
-					return fmt.Errorf("take over the terminal: %w", err)
-				}
-				defer term.Restore(fd, before) //nolint:errcheck // nothing more can be done for it
-			}
-			go sendKeys(port, cmd.InOrStdin(), detach)
-			if _, err := io.Copy(cmd.OutOrStdout(), port); err != nil && ctx.Err() == nil {
+			cmd.PrintErrf("Attached to %s. Ctrl-] detaches.\n", cli.Printable(vm.Name))
+			err = converse(cmd, port, detach)
+			cmd.PrintErrln() // the guest's prompt has no line break
+			switch {
+			case ctx.Err() != nil:
+				cmd.PrintErrln("Detached.")
+			case err != nil:
 				return cli.Errorf(cli.Unreachable, "the console was cut off: %w", err)
+			default:
+				cmd.PrintErrln("The console was closed: the VM has stopped or restarted, or the agent has.")
 			}
 			return nil
 		}),
 	}
+}
+
+// converse gives the guest the terminal until the port is closed.
+func converse(cmd *cobra.Command, port io.ReadWriter, detach func()) error {
+	if fd, ok := ui.Terminal(cmd.InOrStdin()); ok {
+		before, err := term.MakeRaw(fd)
+		if err != nil {
+			return fmt.Errorf("take over the terminal: %w", err)
+		}
+		defer term.Restore(fd, before) //nolint:errcheck // nothing more can be done for it
+	}
+	go sendKeys(port, cmd.InOrStdin(), detach)
+	_, err := io.Copy(cmd.OutOrStdout(), port)
+	return err
 }
 
 // sendKeys does not detach at the end of its input, so that the guest's answer to piped text still shows.

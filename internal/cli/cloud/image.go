@@ -11,7 +11,7 @@ import (
 )
 
 var images = &kind[host.ImageRequest, host.Image]{
-	name: "image", short: "Manage an agent's disk images", collection: (*host.Client).Images,
+	name: "image", noun: "an image", short: "Manage an agent's disk images", collection: (*host.Client).Images,
 	columns: []string{"SIZE", "DISK", "SOURCE"},
 	row: func(i host.Image) []string {
 		size := ui.Bytes(i.Bytes)
@@ -32,7 +32,7 @@ var images = &kind[host.ImageRequest, host.Image]{
 }
 
 var warmImages = &kind[host.WarmImageRequest, host.WarmImage]{
-	name: "warm-image", short: "Manage an agent's saved boots", collection: (*host.Client).WarmImages,
+	name: "warm-image", noun: "a warm image", short: "Manage an agent's saved boots", collection: (*host.Client).WarmImages,
 	columns: []string{"IMAGE", "CPUS", "MEMORY"},
 	row: func(w host.WarmImage) []string {
 		return []string{w.Image, strconv.Itoa(w.CPUs), fmt.Sprint(w.Memory, " MiB")}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,10 +17,11 @@ import (
 
 // kind is all that differs between the agent's collections. The fields from size on are optional.
 type kind[Request any, Object host.Resource] struct {
-	name, short string
-	collection  func(*host.Client) host.Collection[Request, Object]
-	columns     []string
-	row         func(Object) []string
+	// noun is one of them in a sentence, as in "an image".
+	name, noun, short string
+	collection        func(*host.Client) host.Collection[Request, Object]
+	columns           []string
+	row               func(Object) []string
 	// example is the arguments of a create command.
 	example string
 	// flags adds those of create, and returns what makes the request of them.
@@ -42,12 +42,12 @@ type kind[Request any, Object host.Resource] struct {
 	change     func(ctx context.Context, client *host.Client, live Object, wanted document) error
 }
 
-func (k *kind[Request, Object]) command() *cobra.Command {
+func (k *kind[Request, Object]) command(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: k.name, Aliases: []string{k.name + "s"}, Short: k.short,
 		Example: fmt.Sprintf("  drover %s create %s\n  drover %[1]s list --agent https://host1:8080 --agent-token-file host1.token", k.name, k.example),
 	}
-	s := newSession(cmd)
+	s.register(cmd)
 	cmd.AddCommand(k.list(s), k.get(s), k.create(s), k.delete(s))
 	if k.verbs != nil {
 		cmd.AddCommand(k.verbs(s, k)...)
@@ -60,8 +60,9 @@ func (k *kind[Request, Object]) exampleOf(verb string) string {
 }
 
 func (k *kind[Request, Object]) list(s *session) *cobra.Command {
+	_, noun, _ := strings.Cut(k.noun, " ")
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List them", Args: cobra.NoArgs,
+		Use: "list", Aliases: []string{"ls"}, Short: "List " + noun + "s", Args: cobra.NoArgs,
 		Example: fmt.Sprintf("  drover %s list\n  drover %[1]s list --hosts hosts.yaml --zone host1 -o json", k.name),
 		RunE: s.connected(func(cmd *cobra.Command, _ []string) error {
 			objects, err := k.collection(s.client).List(cmd.Context())
@@ -84,7 +85,7 @@ func (k *kind[Request, Object]) list(s *session) *cobra.Command {
 
 func (k *kind[Request, Object]) get(s *session) *cobra.Command {
 	return &cobra.Command{
-		Use: "get NAME", Short: "Show everything about one", Example: k.exampleOf("get"),
+		Use: "get NAME", Short: "Show everything about " + k.noun, Example: k.exampleOf("get"),
 		Args: cobra.ExactArgs(1), ValidArgsFunction: k.names(s),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
 			object, err := k.find(s, cmd, args[0])
@@ -101,7 +102,7 @@ func (k *kind[Request, Object]) get(s *session) *cobra.Command {
 
 func (k *kind[Request, Object]) create(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "create NAME", Short: "Create one, and wait until it runs", Example: "  drover " + k.name + " create " + k.example,
+		Use: "create NAME", Short: "Create " + k.noun + ", and wait until it is ready", Example: "  drover " + k.name + " create " + k.example,
 		Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var waiter ui.Waiter
@@ -128,7 +129,7 @@ func (k *kind[Request, Object]) delete(s *session) *cobra.Command {
 		force   bool
 	)
 	cmd := &cobra.Command{
-		Use: "delete NAME", Aliases: []string{"rm"}, Short: "Delete one" + k.loss, Example: k.exampleOf("delete") + " --yes",
+		Use: "delete NAME", Aliases: []string{"rm"}, Short: "Delete " + k.noun + k.loss, Example: k.exampleOf("delete") + " --yes",
 		Args: cobra.ExactArgs(1), ValidArgsFunction: k.names(s),
 		RunE: s.connected(func(cmd *cobra.Command, args []string) error {
 			object, err := k.find(s, cmd, args[0])
@@ -162,7 +163,10 @@ func (k *kind[Request, Object]) find(s *session, cmd *cobra.Command, name string
 	if strings.Trim(name, ".") == "" { // it would name another route
 		return object, cli.Errorf(cli.Usage, "%q is not a name", name)
 	}
-	return k.collection(s.client).Get(cmd.Context(), host.Ref{Name: name})
+	if object, err = k.collection(s.client).Get(cmd.Context(), host.Ref{Name: name}); host.CodeOf(err) == host.CodeNotFound {
+		err = cli.Errorf(cli.NotFound, "%s %q is not found on %s", k.name, name, s.client.URL)
+	}
+	return object, err
 }
 
 // finish waits for a state, and prints the outcome.
@@ -205,25 +209,4 @@ func (k *kind[Request, Object]) await(s *session, cmd *cobra.Command, waiter *ui
 		return progress, nil
 	})
 	return object, err
-}
-
-// names completes a command's first argument.
-func (k *kind[Request, Object]) names(s *session) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-		defer cancel()
-		if len(args) > 0 || cli.ReadEnvironment(cmd) != nil {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		_ = s.connected(func(*cobra.Command, []string) error { // a failure offers nothing
-			objects, err := k.collection(s.client).List(ctx)
-			for _, object := range objects {
-				if name := object.GetStatus().Name; strings.HasPrefix(name, typed) {
-					names = append(names, cli.Printable(name))
-				}
-			}
-			return err
-		})(cmd, args)
-		return names, cobra.ShellCompDirectiveNoFileComp
-	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 var vpcs = &kind[host.VPCRequest, host.VPC]{
-	name: "vpc", short: "Manage an agent's VPCs", collection: (*host.Client).VPCs,
+	name: "vpc", noun: "a VPC", short: "Manage an agent's VPCs", collection: (*host.Client).VPCs,
 	columns: []string{"CIDR", "NAT", "DNS", "PEERS"},
 	row: func(v host.VPC) []string {
 		return []string{v.CIDR, strconv.FormatBool(v.NAT), strconv.FormatBool(v.DNS), strings.Join(v.Peers, ",")}
@@ -36,7 +36,7 @@ var vpcs = &kind[host.VPCRequest, host.VPC]{
 }
 
 var subnets = &kind[host.SubnetRequest, host.Subnet]{
-	name: "subnet", short: "Manage an agent's subnets", collection: (*host.Client).Subnets,
+	name: "subnet", noun: "a subnet", short: "Manage an agent's subnets", collection: (*host.Client).Subnets,
 	columns: []string{"VPC", "CIDR", "MODE", "GATEWAY"},
 	row:     func(s host.Subnet) []string { return []string{s.VPC, s.CIDR, s.Mode, s.Gateway} },
 	example: "sn-web --vpc vp-shop --cidr 10.20.1.0/24",
@@ -60,7 +60,7 @@ var subnets = &kind[host.SubnetRequest, host.Subnet]{
 }
 
 var portForwards = &kind[host.PortForwardRequest, host.PortForward]{
-	name: "port-forward", short: "Lead ports of an agent's host to VMs", collection: (*host.Client).PortForwards,
+	name: "port-forward", noun: "a port forward", short: "Lead ports of an agent's host to VMs", collection: (*host.Client).PortForwards,
 	columns: []string{"VM", "PROTOCOL", "FROM", "TO"},
 	row: func(f host.PortForward) []string {
 		return []string{f.VM, f.Protocol, fmt.Sprintf("%s:%d", cmp.Or(f.HostIP, "*"), f.HostPort), fmt.Sprintf("%s:%d", f.GuestIP, f.Port)}
@@ -79,7 +79,7 @@ var portForwards = &kind[host.PortForwardRequest, host.PortForward]{
 }
 
 var floatingIPs = &kind[host.FloatingIPRequest, host.FloatingIP]{
-	name: "floating-ip", short: "Give an agent's VMs outside addresses", collection: (*host.Client).FloatingIPs,
+	name: "floating-ip", noun: "a floating IP", short: "Give an agent's VMs outside addresses", collection: (*host.Client).FloatingIPs,
 	columns: []string{"VM", "IP", "GUEST-IP"},
 	row:     func(f host.FloatingIP) []string { return []string{f.VM, f.IP, f.GuestIP} },
 	example: "www --vm web --ip 192.0.2.40",
@@ -93,7 +93,7 @@ var floatingIPs = &kind[host.FloatingIPRequest, host.FloatingIP]{
 }
 
 var securityGroups = &kind[host.SecurityGroupRequest, host.SecurityGroup]{
-	name: "security-group", short: "Manage an agent's security groups", collection: (*host.Client).SecurityGroups,
+	name: "security-group", noun: "a security group", short: "Manage an agent's security groups", collection: (*host.Client).SecurityGroups,
 	columns: []string{"VPC", "INGRESS", "EGRESS"},
 	row: func(g host.SecurityGroup) []string {
 		return []string{g.VPC, formatRules(g.Ingress), formatRules(g.Egress)}

@@ -82,6 +82,10 @@ func (k *kind[Request, Object]) planChange(s *session, cmd *cobra.Command, next 
 	live, err := convert[document](object)
 	status := object.GetStatus()
 	next.Action, next.Differences = keep, compare("", entry, live, k.changeable)
+	next.Uncompared, next.Problem = uncompared(entry), strings.Join(status.Drift, "; ")
+	if status.State == host.Stopped || status.State == host.Stopping {
+		next.Problem = string(status.State)
+	}
 	switch {
 	case status.State == host.Failed || status.State == host.Deleting:
 		next.Action, next.Problem = conflict, strings.TrimSuffix(string(status.State)+": "+status.Error, ": ")
@@ -89,6 +93,8 @@ func (k *kind[Request, Object]) planChange(s *session, cmd *cobra.Command, next 
 		next.Action = conflict
 	case len(next.Differences) > 0:
 		next.Action, next.begin = update, func() error { return k.change(cmd.Context(), s.client, object, entry) }
+	case len(next.Uncompared) > 0:
+		next.Action = unverified
 	}
 	if status.State == host.Creating { // as an interrupted apply leaves it
 		next.await = k.untilRunning(s, cmd, &object)

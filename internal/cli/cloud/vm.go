@@ -19,7 +19,7 @@ const maxInputBytes = 1 << 20
 type vmKind = kind[host.VMRequest, host.VM]
 
 var vms = &vmKind{
-	name: "vm", short: "Manage an agent's VMs, and work in them", collection: (*host.Client).VMs,
+	name: "vm", noun: "a VM", short: "Manage an agent's VMs, and work in them", collection: (*host.Client).VMs,
 	columns: []string{"IP", "SUBNET", "CPUS", "MEMORY"},
 	row: func(vm host.VM) []string {
 		var ips, networks []string
@@ -51,6 +51,7 @@ func vmFlags(cmd *cobra.Command) func(string) (host.VMRequest, error) {
 		nic                      = host.Interface{Primary: true}
 		disk                     = host.Disk{Dev: "vda"}
 		userDataFile, sshKeyFile string
+		warm                     bool
 	)
 	flags := cmd.Flags()
 	shapeFlags(cmd, &r.CPUs, &r.Memory, &r.UEFI)
@@ -63,10 +64,14 @@ func vmFlags(cmd *cobra.Command) func(string) (host.VMRequest, error) {
 	flags.StringVar(&userDataFile, "user-data-file", "", "file with cloud-init's user-data, or - for standard input")
 	flags.StringVar(&sshKeyFile, "ssh-key-file", "", "file with one public key")
 	flags.StringToStringVar(&r.Labels, "label", nil, "your own notes, as key=value")
+	flags.BoolVar(&warm, "warm", false, "wait for a warm image that is being made; --warm=false boots cold (default: use one that is ready)")
 	ui.Require(cmd, "subnet")
 	cmd.MarkFlagsOneRequired("image", "disk", "disk-gib")
 	return func(name string) (host.VMRequest, error) {
 		r.Name, r.Interfaces, r.Storage = name, []host.Interface{nic}, []host.Disk{disk}
+		if flags.Changed("warm") {
+			r.Warm = &warm
+		}
 		if sshKeyFile != "" {
 			key, err := ui.ReadFile(cmd, sshKeyFile, maxInputBytes)
 			if err != nil {

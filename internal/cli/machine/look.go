@@ -14,7 +14,6 @@ import (
 	"drover/internal/cli/ui"
 	"drover/internal/mirror"
 	"drover/internal/userfile"
-	"drover/internal/wait"
 )
 
 type filter struct {
@@ -159,20 +158,9 @@ func (c *commands) watch() *cobra.Command {
 
 // follow outlasts an outage, but not a provider that never answered.
 func (c *commands) follow(cmd *cobra.Command, skip func(*capacity.Machine) bool) error {
-	fleet, lost := mirror.Fleet{Client: c.provider}, false
-	for first := true; first || wait.Sleep(cmd.Context(), 500*time.Millisecond) == nil; first = false {
+	fleet := mirror.Fleet{Client: c.provider}
+	look := func() error {
 		changed, err := fleet.Refresh(cmd.Context())
-		switch {
-		case cmd.Context().Err() != nil:
-			return nil
-		case err != nil && (first || cli.CodeOf(err) != cli.Unreachable):
-			return err
-		case err != nil && !lost:
-			cmd.PrintErrln(cli.Printable(err.Error()) + "; trying again")
-		case err == nil && lost:
-			cmd.PrintErrln("the provider answers again")
-		}
-		lost = err != nil
 		for _, m := range slices.DeleteFunc(changed, skip) {
 			if !c.format.JSON {
 				ui.Line(cmd, "%s  %-11s  %s", time.Now().Format(time.TimeOnly), mirror.StateName(m.GetState()), strings.TrimSpace(m.GetId()+"  "+m.GetLastError()))
@@ -180,6 +168,10 @@ func (c *commands) follow(cmd *cobra.Command, skip func(*capacity.Machine) bool)
 				return err
 			}
 		}
+		return err
 	}
-	return nil
+	if err := look(); err != nil {
+		return err
+	}
+	return ui.Follow(cmd, 500*time.Millisecond, look)
 }

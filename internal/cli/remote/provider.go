@@ -3,6 +3,7 @@ package remote
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -37,6 +38,9 @@ func (p *Provider) Dial() (*grpc.ClientConn, error) {
 	if (p.tls.Cert == "") != (p.tls.Key == "") {
 		return nil, cli.Errorf(cli.Usage, "--tls-cert and --tls-key go together")
 	}
+	if strings.HasPrefix(p.Addr, "http://") || strings.HasPrefix(p.Addr, "https://") {
+		return nil, cli.Errorf(cli.Usage, "--addr is HOST:PORT, not a URL; --tls-ca turns TLS on")
+	}
 	retry := backoff.DefaultConfig
 	retry.MaxDelay = 2 * time.Second // someone is watching for it to come back
 	return Dial(p.Addr, p.tls, grpc.WithUnaryInterceptor(p.call), grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: CallTimeout}))
@@ -48,7 +52,7 @@ func Dial(addr string, files tlsconf.Files, options ...grpc.DialOption) (*grpc.C
 	if files != (tlsconf.Files{}) {
 		config, err := tlsconf.Client(files)
 		if err != nil {
-			return nil, err
+			return nil, cli.Errorf(cli.Usage, "%w", err)
 		}
 		security = credentials.NewTLS(config)
 	}

@@ -34,6 +34,7 @@ func (c *Consent) Ask(cmd *cobra.Command, format string, args ...any) error {
 	}()
 	select {
 	case <-cmd.Context().Done():
+		cmd.PrintErrln()
 		return cli.Errorf(cli.Interrupted, "nothing was changed")
 	case answer := <-answers:
 		if answer != "y" && answer != "yes" {

@@ -1,8 +1,10 @@
 package ui
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -26,7 +28,7 @@ func (w *Waiter) Register(cmd *cobra.Command) {
 
 // RegisterTimeout is for a command that must wait.
 func (w *Waiter) RegisterTimeout(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&w.timeout, "timeout", 30*time.Minute, "how long to wait; the work itself goes on")
+	cmd.Flags().DurationVar(&w.timeout, "timeout", 30*time.Minute, "how long to wait, or 0 for no limit; the work itself goes on")
 }
 
 // Progress is one look at work under way.
@@ -42,7 +44,7 @@ func (w *Waiter) Await(cmd *cobra.Command, subject string, look func(context.Con
 	if w.Skip {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), w.timeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), cmp.Or(w.timeout, math.MaxInt64))
 	defer cancel()
 	line := statusLine{cmd: cmd, subject: subject, began: time.Now()}
 	defer line.clear()
