@@ -67,6 +67,10 @@ func (b browser) count(selector string) int {
 	return evaluate[int](b, "document.querySelectorAll(%q).length", selector)
 }
 
+func (b browser) shows(selector string) bool {
+	return evaluate[bool](b, "document.querySelector(%q).checkVisibility()", selector)
+}
+
 // click finds and clicks in one step, since a refresh may replace the element.
 func (b browser) click(selector string) {
 	b.t.Helper()

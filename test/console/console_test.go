@@ -72,10 +72,10 @@ func populate(s contract.Shard) (failed string) {
 	return failed
 }
 
-func offerings(t *testing.T, counts ...int) string {
+func offerings(t *testing.T) string {
 	var file string
-	for i, count := range counts {
-		file += fmt.Sprintf("- {instance_type: pve.small, zone: pve%d, count: %d}\n", i+1, count)
+	for i := range 3 {
+		file += fmt.Sprintf("- {instance_type: pve.small, zone: pve%d, count: 10}\n", i+1)
 	}
 	return rig.WriteFile(t, "offerings.yaml", file)
 }
@@ -83,7 +83,7 @@ func offerings(t *testing.T, counts ...int) string {
 func TestPageFollowsItsSources(t *testing.T) {
 	t.Parallel()
 	h, way := startHost(t)
-	p := rig.StartSim(t, sim.Config{Nodes: []string{"pve1", "pve2", "pve3"}}).StartProvider(t, "--offerings", offerings(t, 10, 10, 10), "--failed-retention", "0")
+	p := rig.StartSim(t, sim.Config{Nodes: []string{"pve1", "pve2", "pve3"}}).StartProvider(t, "--offerings", offerings(t), "--failed-retention", "0")
 	s := contract.Shard{T: t, Client: p}
 	failed := populate(s)
 	hosts := fmt.Sprintf("agents: [{zone: rack1, url: %q, token_file: %q}]\nimages: {node: {source: /node.qcow2}}", way.URL, h.Path("data", "token"))
@@ -103,7 +103,7 @@ func TestPageFollowsItsSources(t *testing.T) {
 
 	_, err := operator.NewOperatorClient(p.Conn).Recycle(t.Context(), &operator.RecycleRequest{MachineId: failed})
 	require.NoError(t, err)
-	b.await("#failures", "No machine has failed")
+	b.await("#failures", "None at present")
 	b.await("#timeline .pill", "withdrawn")
 
 	way.Close()
@@ -111,15 +111,30 @@ func TestPageFollowsItsSources(t *testing.T) {
 	b.await("#fleet[data-health=live] .status", "live")
 	p.Kill()
 	b.await("#fleet[data-health=stale] .status", "is unavailable")
+	require.True(t, b.shows("#totals"), "what was last seen stays")
+	b.do(chromedp.Navigate(address + "/?afresh"))
+	b.await("#fleet[data-health=stale] .status", "is unavailable")
+	require.False(t, b.shows("#zones"), "nothing was seen")
 	p.Restart("--addr", p.Addr)
 	b.await("#fleet[data-health=live] .status", "live")
+	require.True(t, b.shows("#zones"))
 	require.Equal(t, 0, console.Stop())
 	b.await("#fleet[data-health=stale] .status", "drover console does not answer")
 }
 
+func TestAgentAlone(t *testing.T) {
+	t.Parallel()
+	h, way := startHost(t)
+	_, address := startConsole(t, "--no-provider", "--agent", way.URL, "--agent-token-file", h.Path("data", "token"))
+	b := openBrowser(t, address)
+	b.await(".agent[data-health=live] .vm", "postgres")
+	require.False(t, b.shows("#fleet") || b.shows("#machines"))
+}
+
 func TestTenThousandMachinesAndHostileText(t *testing.T) {
 	t.Parallel()
-	p := rig.StartProvider(t, "--use-fake-backend", "--nodes", "pve1,pve2", "--offerings", offerings(t, 6000, 4000))
+	p := rig.StartProvider(t, "--use-fake-backend", "--nodes", "pve2,pve10", "--offerings", rig.WriteFile(t, "offerings.yaml",
+		"[{instance_type: pve.small, zone: pve2, count: 6000}, {instance_type: pve.small, zone: pve10, count: 4000}]"))
 	_, address := startConsole(t, "--addr", p.Addr)
 	b := openBrowser(t, address)
 	b.await("#pages", "1–25 of 10,000")
@@ -130,7 +145,7 @@ func TestTenThousandMachinesAndHostileText(t *testing.T) {
 	b.await("#pages", "1–25 of 4,000")
 
 	s := contract.Shard{T: t, Client: p}
-	join := contract.Plain(contract.Configure, "proxmox/OnDemand/pve.small/pve2/3999")
+	join := contract.Plain(contract.Configure, "proxmox/OnDemand/pve.small/pve10/3999")
 	join.Cluster = `<img src=x onerror=alert(1)>`
 	s.Walk(join.ID, contract.Create)
 	s.Do(join)

@@ -2,6 +2,7 @@ import { byID, el, fill, link, number, pill, tint, view } from "./dom.js";
 import { follow } from "./live.js";
 
 const sum = (numbers) => numbers.reduce((a, b) => a + (b ?? 0), 0);
+const naturally = new Intl.Collator("en", { numeric: true }).compare; // pve2 before pve10
 const only = (filter) => link({ zone: "", state: "", offset: "", ...filter });
 const machineLink = (m) => el("a.id", { href: link({ machine: m.id }) }, m.id);
 
@@ -29,10 +30,10 @@ function draw(fleet) {
   fill(byID("totals"), fleet.states.map((state) =>
     el(total(state) ? "a.card.total" : "a.card.total.none", tint(state), { href: only({ state }) },
       el("b", number(total(state))), el("span", state.toLowerCase()))));
-  fill(byID("zones"), Object.entries(fleet.zones).map(([zone, counts]) => zoneRow(zone, counts, fleet.states)));
+  fill(byID("zones"), Object.keys(fleet.zones).sort(naturally).map((zone) => zoneRow(zone, fleet.zones[zone], fleet.states)));
   fill(byID("failures"),
     fleet.failures.map((m) => el("div.failure", machineLink(m), el("p.error", m.error))),
-    !fleet.failures.length && el("p.note", "No machine has failed."),
+    !fleet.failures.length && el("p.note", "None at present."),
     total("FAILED") > fleet.failures.length && el("a", { href: only({ state: "FAILED" }) }, `All ${number(total("FAILED"))} failures`));
   drawMachines(fleet);
 }

@@ -20,7 +20,10 @@ export function follow(panels, path, draw) {
   let timer, seenAt, latest = 0;
 
   function mark(health, text) {
-    for (const panel of panels) panel.dataset.health = health;
+    for (const panel of panels) {
+      panel.dataset.health = health;
+      panel.toggleAttribute("data-drawn", Boolean(seenAt));
+    }
     if (status.textContent !== text) status.textContent = text;
   }
   const age = () => (seenAt ? ` Below is how it stood at ${seenAt.toLocaleString()}.` : "");
