@@ -21,9 +21,12 @@ const (
 	gatewaySet = "gateways"  // the namespace's own addresses: each subnet's gateway, and the metadata service
 	macSet     = "macs"      // tap and MAC
 	addressSet = "addresses" // tap and address
+	dhcpMeter  = "dhcp_rates"
 
 	dhcpServerPort = 67
 	dhcpClientPort = 68
+	// Each tap may send this many DHCP requests, whichever server answers them.
+	dhcpPerSecond, dhcpBurst = 10, 50
 
 	bridgeFilterPriority = -200
 )
@@ -117,7 +120,8 @@ func filter(v VPC, hosts []netip.Addr) fw.Table {
 	if !v.bridged() {
 		hosts = nil
 	}
-	sets, lengths := []fw.Set{gateways, macs, addresses, addressesSet(hostSet, hosts)}, slices.Sorted(maps.Keys(ranges))
+	sets := []fw.Set{gateways, macs, addresses, addressesSet(hostSet, hosts), {Name: dhcpMeter, Fields: []fw.Field{fw.InLink}, Meter: true}}
+	lengths := slices.Sorted(maps.Keys(ranges))
 	for _, bits := range lengths {
 		sets = append(sets, fw.Set{Name: rangeSet(bits), Fields: addresses.Fields, Members: ranges[bits]})
 	}
@@ -145,8 +149,7 @@ func filter(v VPC, hosts []netip.Addr) fw.Table {
 		{Name: "from_outside", Rules: outsideRules()},
 		{Name: "to_tunnel", Rules: routerRules(v)},
 		{Name: "to_uplink", Rules: uplinkRules(v.AgentPorts)},
-		// A request too short to name its client is dropped too: the name could be in a later fragment.
-		{Name: "dhcp_client", Rules: []fw.Rule{fw.When(fw.In(macSet, fw.InLink, fw.DHCPClientMAC), fw.Return), fw.Drop}},
+		{Name: "dhcp_client", Rules: dhcpRules()},
 	}}
 	if v.guarded() {
 		table.Sets, table.Chains = append(table.Sets, groupSets(v)...), append(table.Chains, groupChains(v)...)
@@ -184,6 +187,15 @@ func guestRules(lengths []int) []fw.Rule {
 			fw.When(fw.ARP, fw.In(rangeSet(bits), fw.InLink, fw.ARPSenderIP.Prefix(bits)), fw.Accept))
 	}
 	return rules
+}
+
+func dhcpRules() []fw.Rule {
+	return []fw.Rule{
+		fw.When(fw.InLink.Faster(dhcpMeter, dhcpPerSecond, dhcpBurst), fw.Drop),
+		fw.When(fw.In(macSet, fw.InLink, fw.DHCPClientMAC), fw.Return),
+		// A request too short to name its client is dropped too: the name could be in a later fragment.
+		fw.Drop,
+	}
 }
 
 func outsideRules() []fw.Rule {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -94,6 +95,32 @@ func TestRepliesCarryFinishedChecksums(t *testing.T) {
 	frames := readUntil(t, tap, "offer!")
 	reply := frames[len(frames)-1]
 	assert.Equal(t, be16(0), checksum(slices.Concat(reply[26:], be16(17), be16(len(reply)-34))))
+}
+
+func TestDHCPIsLimitedForEachTap(t *testing.T) {
+	t.Parallel()
+	r, v := newRig(t), plan("vp", VXLAN)
+	loud, quiet := addPort(&v, 0, "10.0.1.10"), addPort(&v, 0, "10.0.1.11")
+	r.ensure(v)
+	taps, server := map[string]*os.File{loud.ID: r.tap(v, loud), quiet.ID: r.tap(v, quiet)}, r.listen(r.inside(v), ":67")
+	ask := func(port Port) {
+		send(t, taps[port.ID], udp(broadcast, port.MAC, "0.0.0.0:68", "255.255.255.255:67", string(make([]byte, 28))+string(port.MAC)))
+	}
+	began, passed := time.Now(), 0
+	for range 10 {
+		for range dhcpBurst {
+			ask(loud)
+		}
+		ask(quiet)
+		for got, _ := receive(t, server); !strings.HasSuffix(got, string(quiet.MAC)); got, _ = receive(t, server) {
+			passed++
+		}
+		assert.Empty(t, r.problems(v), "what the kernel counts is no drift")
+		r.ensure(v) // which must not refill the allowance
+	}
+	assert.GreaterOrEqual(t, passed, dhcpBurst)
+	assert.LessOrEqual(t, float64(passed), 1+dhcpBurst+dhcpPerSecond*time.Since(began).Seconds())
+	assert.Contains(t, r.run(r.inside(v), "nft list chain bridge drover dhcp_client"), "limit rate over 10/second burst 50 packets")
 }
 
 func TestOutsideReachesGuestsAndNothingElse(t *testing.T) {

@@ -7,12 +7,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/stretchr/testify/assert"
@@ -84,21 +82,6 @@ func TestControlSocketChangesWhatIsServed(t *testing.T) {
 		assert.Empty(t, r.plug(nic("front", 77, "10.20.1.77", false)).boot().lease().HostName())
 		assert.Contains(t, r.control(`{"verb":"set-host","host":{"mac":"00:22:33:00:00:4E","ip":"10.20.1.77"}}`), `"ok":true`)
 	})
-}
-
-func TestAFloodSpendsOnlyItsOwnBudget(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, BuiltIn)
-	r.ensure()
-	guest, began, replies := r.plug(r.vpc.Guests[0].NICs[0]), time.Now(), 0
-	for range 15 {
-		for range 20 {
-			guest.send(dhcpv4.MessageTypeDiscover)
-		}
-		replies += len(guest.repliesUntil(guest.send(dhcpv4.MessageTypeDiscover, dhcpv4.WithHwAddr(net.HardwareAddr{0, 0x22, 0x33, 0, 0, 11})))) - 1
-	}
-	assert.GreaterOrEqual(t, replies, 50)
-	assert.LessOrEqual(t, float64(replies), 51+10*time.Since(began).Seconds())
 }
 
 func TestGuestsAreServedWithoutTheAgent(t *testing.T) {

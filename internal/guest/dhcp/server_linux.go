@@ -12,23 +12,15 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Each reservation is answered this often.
-const (
-	repliesPerSecond = 10
-	replyBurst       = 50
-)
-
 // Server answers on every link of its network namespace. One socket serves them all and links are known by name,
-// so a link that is made again is served at once.
+// so a link that is made again is served at once. It limits no rate: the firewall does that, for dnsmasq too.
 type Server struct {
 	conn    *net.UDPConn
 	packets *ipv4.PacketConn
 	tableOf func(link string) *Table
 	log     *slog.Logger
 
-	budgets     map[client]*rate.Limiter
-	budgetsFrom time.Time
-	complaints  rate.Sometimes
+	complaints rate.Sometimes
 }
 
 type client struct{ link, mac string }
@@ -74,10 +66,6 @@ func (s *Server) handle(request *dhcpv4.DHCPv4, linkIndex int) {
 		s.complain("dhcp request ignored", from, "no reservation")
 		return
 	}
-	if !s.allow(from) {
-		s.complain("dhcp request ignored", from, "too many requests")
-		return
-	}
 	out := reply(request, state.Subnet.InterfaceIP, state.Subnet.lease(host))
 	if out == nil {
 		return
@@ -95,17 +83,6 @@ func (s *Server) handle(request *dhcpv4.DHCPv4, linkIndex int) {
 
 func (s *Server) complain(what string, from client, why string) {
 	s.complaints.Do(func() { s.log.Warn(what, "link", from.link, "mac", from.mac, "reason", why) })
-}
-
-func (s *Server) allow(from client) bool {
-	// Starting afresh now and then forgets reservations that are gone.
-	if time.Since(s.budgetsFrom) > time.Hour {
-		s.budgets, s.budgetsFrom = map[client]*rate.Limiter{}, time.Now()
-	}
-	if s.budgets[from] == nil {
-		s.budgets[from] = rate.NewLimiter(repliesPerSecond, replyBurst)
-	}
-	return s.budgets[from].Allow()
 }
 
 // linkName is empty for a link that is gone. net.InterfaceByIndex would list every link for every packet.

@@ -60,6 +60,9 @@ func compare(conn *nftables.Conn, want Table) (Drift, error) {
 	}
 	drift := Drift{Missing: map[string][]string{}, Extra: map[string][]string{}}
 	for i, set := range want.Sets {
+		if set.Meter {
+			continue
+		}
 		elements, err := conn.GetSetElements(want.setHeader(i))
 		if err != nil {
 			return Drift{}, fmt.Errorf("reading nftables set %s: %w", set.Name, err)

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -136,6 +137,14 @@ func In(set string, fields ...Field) Rule { return lookup(set, false, fields) }
 
 // NotIn is the opposite of In.
 func NotIn(set string, fields ...Field) Rule { return lookup(set, true, fields) }
+
+// Faster matches the packets by which one value of the field exceeds a rate. The meter forgets a value after a quiet minute.
+func (f Field) Faster(meter string, perSecond uint64, burst uint32) Rule {
+	limit := &expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst}
+	return append(f.load(1), &expr.Dynset{
+		SrcRegKey: 1, SetName: meter, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: time.Minute, Exprs: []expr.Any{limit},
+	})
+}
 
 func lookup(set string, invert bool, fields []Field) Rule {
 	var rule Rule

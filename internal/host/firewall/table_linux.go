@@ -28,6 +28,8 @@ type Set struct {
 	Name    string
 	Fields  []Field
 	Members []string
+	// Meter makes it a set that the kernel fills, for Faster. Its members are no drift.
+	Meter bool
 }
 
 // Key joins one value for each of a set's fields.
@@ -64,5 +66,8 @@ func (t Table) setHeader(i int) *nftables.Set {
 		kinds = append(kinds, field.kind)
 	}
 	// Left without an ID, the library takes one from an unguarded global.
-	return &nftables.Set{Table: t.header(), ID: uint32(i + 1), Name: set.Name, KeyType: nftables.MustConcatSetType(kinds...)}
+	return &nftables.Set{
+		Table: t.header(), ID: uint32(i + 1), Name: set.Name, KeyType: nftables.MustConcatSetType(kinds...),
+		Dynamic: set.Meter, HasTimeout: set.Meter,
+	}
 }
