@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 
@@ -79,6 +81,9 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 	a.metrics = newMetrics(registry, a)
 
 	path := DatabaseFile(cfg)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		log.Warn("starting with a new, empty database; if this host had VMs, check database.path", "path", path)
+	}
 	if a.store, err = store.OpenBolt(path); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}

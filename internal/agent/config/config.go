@@ -16,6 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"drover/api/host"
 	"drover/internal/userfile"
 )
@@ -123,16 +125,33 @@ type QEMU struct {
 	QMPDir           string `yaml:"qmp_dir"`
 }
 
-// Load returns the checked configuration, with every default filled in.
-func Load(path string) (*Config, error) {
+func defaults() *Config {
 	c := &Config{}
 	c.API.Listener = Listener{"127.0.0.1", 8080}
 	c.Prometheus = Listener{"127.0.0.1", 9090}
 	c.Dispatcher.TimeoutSeconds = 90
 	c.DHCP.DNS = []netip.Addr{netip.MustParseAddr("1.1.1.1"), netip.MustParseAddr("8.8.8.8")}
 	c.Watchdog.Enabled, c.Watchdog.Repair, c.Watchdog.IntervalSeconds = true, true, 60
-	if err := userfile.Decode(path, c); err != nil && (path != DefaultPath || !errors.Is(err, fs.ErrNotExist)) {
+	return c
+}
+
+// UnmarshalYAML lays the file's keys over the defaults.
+func (c *Config) UnmarshalYAML(node *yaml.Node) error {
+	type keys Config
+	*c = *defaults()
+	return node.Decode((*keys)(c))
+}
+
+// Load returns the checked configuration, with every default filled in.
+func Load(path string) (c *Config, err error) {
+	switch err := userfile.Decode(path, &c); {
+	case path == DefaultPath && errors.Is(err, fs.ErrNotExist):
+		c = defaults()
+	case err != nil:
 		return nil, fmt.Errorf("read the configuration: %w", err)
+	case c == nil:
+		// It may have been cut short, and the default database.path would then hide every VM.
+		return nil, fmt.Errorf("%s has no settings: restore it or, if you mean the defaults, write {} in it", path)
 	}
 	if err := errors.Join(c.settleChoices(), c.settlePaths(filepath.Dir(path)), c.check()); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -16,7 +17,7 @@ func load(t *testing.T, content string) (*Config, error) {
 }
 
 func TestDefaultsAreClosed(t *testing.T) {
-	c, err := load(t, "# nothing\n")
+	c, err := load(t, "{}")
 	require.NoError(t, err)
 	require.Equal(t, "127.0.0.1:8080", c.API.HostPort())
 	require.Equal(t, AuthToken, c.API.Auth)
@@ -50,16 +51,39 @@ logger: {level: warn, debug: true}
 
 func TestMistakesAreNamed(t *testing.T) {
 	for content, want := range map[string]string{
-		"dhcp: {backend: dnsmask}":        `dhcp.backend is "dnsmask"; did you mean "dnsmasq"?`,
-		"watchdog:\n  repiar: false":      `agent.yml:2:3: unknown key "repiar"; did you mean "repair"?`,
-		`api: {address: ""}`:              "not loopback",
-		"api: {tls: {cert: c}}":           "go together",
-		"api: {port: 70000}":              "api.port",
-		"watchdog: {interval_seconds: 0}": "watchdog.interval_seconds",
+		"dhcp: {backend: dnsmask}":           `dhcp.backend is "dnsmask"; did you mean "dnsmasq"?`,
+		"watchdog:\n  repiar: false":         `agent.yml:2:3: unknown key "repiar"; did you mean "repair"?`,
+		`api: {address: ""}`:                 "not loopback",
+		"api: {tls: {cert: c}}":              "go together",
+		"":                                   "agent.yml has no settings",
+		"# Only the heading is left.\n---\n": "agent.yml has no settings",
+		"api: {port: 70000}":                 "api.port",
+		"watchdog: {interval_seconds: 0}":    "watchdog.interval_seconds",
 	} {
 		_, err := load(t, content)
 		require.ErrorContains(t, err, want)
 	}
 	_, err := Load(filepath.Join(t.TempDir(), "missing.yml"))
 	require.ErrorIs(t, err, os.ErrNotExist)
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add("{}")
+	f.Add("api: {address: '[::1]', port: 1, auth: None, tls: {cert: c, key: k}}\ndhcp: {dns: [192.0.2.1]}\nlogger: {level: WARN}")
+	f.Add(`{"run_dir": " r ", "storage": {"allowed_dirs": ["d"]}, "watchdog": {"interval_seconds": 1}, "interfaces": {"a": "b"}}`)
+	path := filepath.Join(f.TempDir(), "agent.yml")
+	f.Fuzz(func(t *testing.T, content string) {
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+		c, err := Load(path)
+		if err != nil {
+			require.ErrorContains(t, err, path)
+			return
+		}
+		for _, path := range append(c.Storage.AllowedDirs, c.RunDir, c.NetnsDir, c.Database.Path, c.API.TokenFile, c.Metadata.RunDir, c.QEMU.QMPDir) {
+			require.True(t, filepath.IsAbs(path), path)
+		}
+		require.True(t, c.API.Loopback() || c.API.TLS.Cert != "" || c.API.Auth == AuthNone, "a token would travel in the clear")
+		require.Positive(t, c.Watchdog.IntervalSeconds)
+		require.GreaterOrEqual(t, c.ShutdownPatience(), time.Duration(0))
+	})
 }
