@@ -105,40 +105,23 @@ func (s *site) dropGuest(r *record[vmSpec]) {
 	s.served.Guests = slices.DeleteFunc(slices.Clone(s.served.Guests), func(guest services.Guest) bool { return guest.Name == r.Name })
 }
 
-// rebuild puts all of a site right, going on past what fails so that one broken subnet holds up no other.
-func (a *Agent) rebuild(ctx context.Context, s *site) error {
-	if err := a.network.EnsureVPC(s.links); err != nil {
-		return err
-	}
-	var failures []error
-	for _, subnet := range s.links.Subnets {
-		failures = append(failures, a.network.EnsureSubnet(s.links, subnet))
-	}
-	for _, port := range s.links.Ports {
-		failures = append(failures, a.network.EnsurePort(s.links, port))
-	}
-	return errors.Join(append(failures, a.network.EnsureOutside(s.links), a.services.Ensure(ctx, s.served))...)
-}
-
-// mend rebuilds a site for the sake of one resource, whose drift may come from another's: a lost bridge unplugs every tap.
-// Whether that helped shows in what the caller does next.
+// mend rebuilds all of a site for the sake of one resource, whose drift may come from another's: a lost bridge unplugs every tap.
+// It goes on past what fails, so that one broken subnet holds up no other. Whether it helped shows in what the caller does next.
 func (a *Agent) mend(ctx context.Context, s *site) {
-	if err := a.rebuild(ctx, s); err != nil && ctx.Err() == nil {
+	err := a.network.EnsureVPC(s.links)
+	if err == nil {
+		for _, subnet := range s.links.Subnets {
+			err = errors.Join(err, a.network.EnsureSubnet(s.links, subnet))
+		}
+		for _, port := range s.links.Ports {
+			err = errors.Join(err, a.network.EnsurePort(s.links, port))
+		}
+		err = errors.Join(err, a.network.EnsureOutside(s.links), a.services.Ensure(ctx, s.served))
+	}
+	if err != nil && ctx.Err() == nil {
 		a.log.Warn("part of a VPC could not be rebuilt", "vpc", s.links.Name, "err", err)
 	}
 }
 
 // built is false for a VPC whose creation failed, in which nothing was ever made.
 func (s *site) built() bool { return s.links.ID != "" }
-
-// withdrawServices stops serving what has left the plan. Drift elsewhere in the VPC must not block a deletion:
-// if the rest cannot be served, everything stops, and the watchdog brings back what it can.
-func (a *Agent) withdrawServices(ctx context.Context, s *site) error {
-	if a.services.Ensure(ctx, s.served) == nil || a.rebuild(ctx, s) == nil || ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if a.services.Ensure(ctx, s.served) == nil {
-		return nil
-	}
-	return a.services.Remove(ctx, s.served)
-}

@@ -92,7 +92,7 @@ func (d *subnetDriver) Remove(ctx context.Context, r *record[subnetSpec]) error 
 		return nil
 	}
 	s.dropSubnet(r)
-	return errors.Join(d.withdrawServices(ctx, s), d.network.RemoveSubnet(s.links, subnetLinks(r)))
+	return errors.Join(d.services.Withdraw(ctx, s.served), d.network.RemoveSubnet(s.links, subnetLinks(r)))
 }
 
 func (d *subnetDriver) Inspect(ctx context.Context, r *record[subnetSpec]) findings {

@@ -217,7 +217,7 @@ func (d *vmDriver) detach(ctx context.Context, r *record[vmSpec]) error {
 		return nil
 	}
 	s.dropGuest(r)
-	failures := []error{d.withdrawServices(ctx, s)}
+	failures := []error{d.services.Withdraw(ctx, s.served)}
 	for _, port := range portsOf(r) {
 		failures = append(failures, d.network.RemovePort(s.links, port))
 	}

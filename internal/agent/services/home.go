@@ -63,16 +63,14 @@ func (h home) furnish(vpc VPC) error {
 		return err
 	}
 	for _, subnet := range vpc.Subnets {
-		if err := h.furnishSubnet(subnet.Instance); err != nil {
-			return err
-		}
+		err = errors.Join(err, h.furnishSubnet(subnet.Instance))
 	}
 	for _, guest := range vpc.Guests {
-		if err := h.furnishGuest(guest); err != nil {
-			return fmt.Errorf("vm %s: %w", guest.Name, err)
+		if failure := h.furnishGuest(guest); failure != nil {
+			err = errors.Join(err, fmt.Errorf("vm %s: %w", guest.Name, failure))
 		}
 	}
-	return nil
+	return err
 }
 
 func (h home) furnishSubnet(instance string) error {

@@ -107,28 +107,44 @@ func (m *Manager) Ensure(ctx context.Context, vpc VPC) error {
 	if len(vpc.Subnets) == 0 {
 		return m.Remove(ctx, vpc)
 	}
+	if err := errors.Join(m.serve(ctx, vpc), m.homeOf(vpc).prune(vpc)); err != nil {
+		return fmt.Errorf("configuring DHCP and metadata for vpc %s: %w", vpc.Name, err)
+	}
+	return nil
+}
+
+// Withdraw is Ensure for a plan that has lost a subnet or a guest. Trouble with the rest must not block that deletion,
+// so it is left for the checks to find, along with any reservation that a helper out of reach has kept.
+func (m *Manager) Withdraw(ctx context.Context, vpc VPC) error {
+	if len(vpc.Subnets) == 0 {
+		return m.Remove(ctx, vpc)
+	}
+	if err := m.serve(ctx, vpc); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		m.config.Log.Warn("part of a VPC's DHCP and metadata could not be configured", "vpc", vpc.Name, "err", err)
+	}
+	return m.homeOf(vpc).prune(vpc)
+}
+
+// serve goes on past the trouble of one subnet or guest, which must not hold back the others.
+// Files come before the helper hears of them, and are pruned after it has let go.
+func (m *Manager) serve(ctx context.Context, vpc VPC) error {
 	orders, err := vpc.orders()
 	if err != nil {
 		return err
 	}
 	orders.Zone = m.zone(vpc)
 	helper := m.supervisor(vpc)
-	// Files come before the helper hears of them, and go after it has let go.
-	if err := helper.home.furnish(vpc); err != nil {
-		return fmt.Errorf("writing the DHCP and metadata files of vpc %s: %w", vpc.Name, err)
-	}
+	unfurnished := helper.home.furnish(vpc)
 	if err := helper.ensureRunning(ctx); err != nil {
-		return fmt.Errorf("starting DHCP and metadata for vpc %s: %w", vpc.Name, err)
+		return errors.Join(unfurnished, fmt.Errorf("starting the helper: %w", err))
 	}
-	// One subnet's trouble must not hold back the others.
 	_, err = helper.call(ctx, request{Apply: &orders}, nil)
 	for _, subnet := range vpc.Subnets {
 		err = errors.Join(err, m.ensureSocket(ctx, helper, subnet.Instance))
 	}
-	if err = errors.Join(err, helper.home.prune(vpc)); err != nil {
-		return fmt.Errorf("configuring DHCP and metadata for vpc %s: %w", vpc.Name, err)
-	}
-	return nil
+	return errors.Join(unfurnished, err)
 }
 
 // Remove ends the VPC's helper and removes its files, whatever subnets and guests the plan lists.

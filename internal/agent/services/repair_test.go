@@ -183,6 +183,24 @@ func TestShrinkingLeavesNothing(t *testing.T) {
 	})
 }
 
+func TestTroubleElsewhereNeitherBlocksAWithdrawalNorEndsTheService(t *testing.T) {
+	eachBackend(t, func(t *testing.T, r *rig) {
+		r.ensure()
+		helper, obstacle := r.helper(), r.config.MetadataDir+"/i-cart"
+		require.NoError(t, os.RemoveAll(obstacle))
+		require.NoError(t, os.WriteFile(obstacle, nil, 0o600))
+		r.inside(r.ns, func() error { return netlink.LinkDel(bridge("br-back")) })
+
+		r.vpc.Guests = r.vpc.Guests[:1]
+		require.NoError(t, r.Withdraw(t.Context(), r.vpc))
+		assert.NotContains(t, r.control(`{"verb":"get-state"}`), "10.20.1.11")
+		assert.NotRegexp(t, "/123[/ ]", r.files())
+		assert.Equal(t, helper, r.helper())
+		assert.Equal(t, "cart\n\n", r.plug(r.vpc.Guests[0].NICs[0]).boot().get("user-data"))
+		assert.ErrorContains(t, r.Ensure(t.Context(), r.vpc), "vm i-cart")
+	})
+}
+
 func TestRemoveNeedsNoFiles(t *testing.T) {
 	eachBackend(t, func(t *testing.T, r *rig) {
 		r.ensure()
