@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"drover/api/host"
 	"drover/internal/agent/config"
 	"drover/internal/agent/network"
 	"drover/internal/agent/services"
@@ -64,7 +65,15 @@ type Agent struct {
 	tasks   sync.WaitGroup
 }
 
-// Start loads the records, restores the networks, and resumes whatever was under way. The agent then works until Stop.
+// DatabaseFile holds the records.
+func DatabaseFile(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "agent.db") }
+
+func vmsDir(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "vms") }
+
+// ClaimFormat stamps a new database, or says why this version cannot read a used one.
+func ClaimFormat(s store.Store) error { return store.ClaimFormat(s, formatOwner, formatVersion) }
+
+// Start loads the records, rebuilds the networks, and resumes whatever was under way. The agent then works until Stop.
 func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry prometheus.Registerer) (_ *Agent, err error) {
 	a := &Agent{cfg: cfg, log: log, network: network.New(cfg.NetnsDir), sites: map[string]*site{}}
 	a.running, a.stop = context.WithCancel(context.Background())
@@ -98,7 +107,7 @@ func Start(ctx context.Context, cfg *config.Config, log *slog.Logger, registry p
 	if err := a.openHost(ctx); err != nil {
 		return nil, err
 	}
-	if err := a.restore(ctx); err != nil {
+	if err := a.takeUp(ctx); err != nil {
 		return nil, err
 	}
 	return a, nil
@@ -134,6 +143,41 @@ func (a *Agent) openHost(ctx context.Context) (err error) {
 		Upstreams: cfg.DNS.Upstreams, OnExit: a.helperExited,
 	})
 	return err
+}
+
+// takeUp runs before the API serves, so that nothing is shown as running that a host reboot has taken away.
+// It stores nothing, so that an agent starts on a full disk too.
+func (a *Agent) takeUp(ctx context.Context) error {
+	a.eachVPC(func(name string) {
+		s := a.lockSite(name)
+		defer s.Unlock()
+		if s.built() {
+			a.mend(ctx, s)
+		}
+	})
+	for _, r := range a.VMs.snapshot() {
+		switch {
+		case !r.Built || r.moving() || r.Spec.Off:
+		case a.machine(r).Pid() != 0:
+			a.watch(r)
+		default:
+			starting := *r
+			starting.State, starting.Error = host.Starting, ""
+			a.mu.Lock()
+			a.VMs.show(&starting)
+			a.mu.Unlock()
+		}
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, t := range a.tables() {
+		t.resume()
+	}
+	a.spawn(a.keepWatch)
+	a.spawn(a.trimLogs)
+	a.spawn(a.warm.loadAll)
+	return ctx.Err()
 }
 
 // Stop pauses the work and closes the store. Guests, their networks and their helpers run on.

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"drover/api/host"
@@ -14,30 +12,8 @@ import (
 	"drover/internal/store"
 )
 
-// DatabaseFile holds the records.
-func DatabaseFile(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "agent.db") }
-
-func vmsDir(cfg *config.Config) string { return filepath.Join(cfg.Database.Path, "vms") }
-
-// ClaimFormat stamps a new database, or says why this version cannot read a used one.
-func ClaimFormat(s store.Store) error { return store.ClaimFormat(s, formatOwner, formatVersion) }
-
 // Backup returns the records as they are now. It holds no disks, and not the key to the guests' metadata.
 func (a *Agent) Backup() ([]byte, error) { return store.Backup(a.store) }
-
-// UnknownVM is on the host and has no record, as when it was made after the backup that was restored.
-type UnknownVM struct {
-	Dir string
-	// Pid is zero if its QEMU does not run.
-	Pid int
-}
-
-func (vm UnknownVM) String() string {
-	if vm.Pid == 0 {
-		return vm.Dir + " (not running)"
-	}
-	return fmt.Sprintf("%s (running as pid %d)", vm.Dir, vm.Pid)
-}
 
 // Restore fills the empty database of an agent that is not running, and returns the VMs that the backup does not know.
 // Those would lose their network, so it refuses while one runs, unless it may disconnect them.
@@ -122,43 +98,4 @@ func (a *Agent) keepRunningVMsOn() error {
 		}
 	}
 	return nil
-}
-
-// unknownVMs expects the agent's lock to be held. A VM's directory is made after its record, and removed before it.
-func (a *Agent) unknownVMs() (unknown []UnknownVM, err error) {
-	entries, err := os.ReadDir(vmsDir(a.cfg))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	known := map[string]bool{}
-	for _, r := range a.VMs.records {
-		known[r.ID] = true
-	}
-	for _, r := range a.WarmImages.records {
-		known[r.ID] = true
-	}
-	for _, entry := range entries {
-		if entry.IsDir() && !known[entry.Name()] {
-			dir := filepath.Join(vmsDir(a.cfg), entry.Name())
-			unknown = append(unknown, UnknownVM{dir, qemu.PidIn(dir)})
-		}
-	}
-	return unknown, nil
-}
-
-func (a *Agent) reportUnknownVMs() error {
-	unknown, err := a.unknownVMs()
-	for _, vm := range unknown {
-		a.log.Warn("a VM has no record, and is left alone; end it and move its directory away", "dir", vm.Dir, "pid", vm.Pid)
-	}
-	return err
-}
-
-// checkNoUnknownVM refuses to delete an image, since nothing says which one an unknown VM's disks rest on.
-func (a *Agent) checkNoUnknownVM(image string) error {
-	unknown, err := a.unknownVMs()
-	if len(unknown) > 0 {
-		return conflict("image %q may be under the disks of a VM that has no record: move %s away first", image, unknown[0])
-	}
-	return err
 }

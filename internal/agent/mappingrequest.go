@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -176,8 +175,4 @@ func parseOutsideIP(field, text string) (netip.Addr, error) {
 		err = invalid("%s %s is in a reserved range, which cannot be reached from outside", field, ip)
 	}
 	return ip, err
-}
-
-func addressInUse(format string, args ...any) error {
-	return refusal(http.StatusConflict, host.CodeAddressInUse, format, args...)
 }

@@ -30,16 +30,3 @@ func (a *Agent) DestroyVM(ref host.Ref) (host.VM, error) {
 		return nil
 	})
 }
-
-// ChangeVM stores the change.
-func (a *Agent) ChangeVM(ref host.Ref, change host.VMChange) (host.VM, error) {
-	return a.VMs.change(ref, func(r *record[vmSpec]) error {
-		if change.Labels != nil {
-			r.Spec.Labels = *change.Labels
-		}
-		if err := checkLabels(r.Spec.Labels); err != nil {
-			return err
-		}
-		return a.regroup(r, change.SecurityGroups)
-	})
-}

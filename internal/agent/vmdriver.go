@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,6 +18,20 @@ import (
 type vmDriver struct{ *Agent }
 
 func (a *Agent) machine(r *record[vmSpec]) *qemu.VM { return a.qemu.VM(r.ID, r.Name) }
+
+// machineIn returns a VM if it is in one of the states, or in any if none is given.
+func (a *Agent) machineIn(ref host.Ref, states ...host.State) (*qemu.VM, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r, err := a.VMs.find(ref)
+	if err != nil {
+		return nil, err
+	}
+	if len(states) > 0 && !slices.Contains(states, r.State) {
+		return nil, conflict("vm %q is %s", r.Name, r.State)
+	}
+	return a.machine(r), nil
+}
 
 func (d *vmDriver) Ensure(ctx context.Context, r *record[vmSpec]) (host.State, error) {
 	if r.State == host.Stopping {

@@ -14,15 +14,16 @@ import (
 	"unicode"
 
 	"drover/api/host"
+	"drover/internal/guest/metadata"
 	"drover/internal/host/image"
+	"drover/internal/host/qemu"
 )
 
 const (
 	defaultMemoryMiB, minMemoryMiB   = 512, 16
 	maxCPUs                          = 255
-	maxNICs, maxDisks                = 27, 26
+	maxDisks                         = 26
 	maxDiskGiB                       = 64 << 10
-	maxUserDataBytes                 = 1 << 20
 	maxSSHKeyBytes                   = 16 << 10
 	maxHashBytes, maxInstanceIDBytes = 512, 128
 	maxLabelBytes                    = 256 << 10
@@ -64,6 +65,19 @@ func (a *Agent) CreateVM(ctx context.Context, req host.VMRequest) (host.VM, erro
 	})
 }
 
+// ChangeVM stores the change.
+func (a *Agent) ChangeVM(ref host.Ref, change host.VMChange) (host.VM, error) {
+	return a.VMs.change(ref, func(r *record[vmSpec]) error {
+		if change.Labels != nil {
+			r.Spec.Labels = *change.Labels
+		}
+		if err := checkLabels(r.Spec.Labels); err != nil {
+			return err
+		}
+		return a.regroup(r, change.SecurityGroups)
+	})
+}
+
 func checkVM(req host.VMRequest, spec vmSpec) error {
 	primaries := 0
 	for _, nic := range req.Interfaces {
@@ -74,8 +88,8 @@ func checkVM(req host.VMRequest, spec vmSpec) error {
 	switch {
 	case req.Name == "" || len(req.Interfaces) == 0 || len(req.Storage) == 0:
 		return invalid("name, interfaces and storage are required")
-	case len(req.Interfaces) > maxNICs || len(req.Storage) > maxDisks:
-		return invalid("a VM has at most %d interfaces, and %d disks in storage", maxNICs, maxDisks)
+	case len(req.Interfaces) > qemu.MaxNICs || len(req.Storage) > maxDisks:
+		return invalid("a VM has at most %d interfaces, and %d disks in storage", qemu.MaxNICs, maxDisks)
 	case primaries != 1:
 		return invalid("exactly one interface must be primary")
 	}
@@ -121,22 +135,22 @@ func checkLabels(labels map[string]string) error {
 }
 
 // encodeSecrets quotes none of them in its errors.
-func encodeSecrets(metadata host.Metadata) ([]byte, error) {
-	secrets := guestSecrets{SSHKey: strings.TrimSpace(metadata.SSHKey), PasswordHash: strings.TrimSpace(metadata.Password)}
-	if metadata.UserData != nil {
+func encodeSecrets(given host.Metadata) ([]byte, error) {
+	secrets := guestSecrets{SSHKey: strings.TrimSpace(given.SSHKey), PasswordHash: strings.TrimSpace(given.Password)}
+	if given.UserData != nil {
 		var err error
-		if secrets.UserData, err = base64.StdEncoding.DecodeString(*metadata.UserData); err != nil {
+		if secrets.UserData, err = base64.StdEncoding.DecodeString(*given.UserData); err != nil {
 			return nil, invalid("metadata.user_data is not valid base64: %v", err)
 		}
 	}
 	switch {
-	case len(secrets.UserData) > maxUserDataBytes:
-		return nil, invalid("metadata.user_data has %d bytes, and the limit is %d", len(secrets.UserData), maxUserDataBytes)
+	case len(secrets.UserData) > metadata.MaxUserData:
+		return nil, invalid("metadata.user_data has %d bytes, and the limit is %d", len(secrets.UserData), metadata.MaxUserData)
 	case len(secrets.SSHKey) > maxSSHKeyBytes || strings.ContainsFunc(secrets.SSHKey, unicode.IsControl):
 		return nil, invalid("metadata.sshkey must be one public key, on one line of at most %d bytes", maxSSHKeyBytes)
 	case len(secrets.PasswordHash) > maxHashBytes || !cryptHash.MatchString(secrets.PasswordHash):
 		return nil, invalid("metadata.password must be a crypt hash, as `openssl passwd -6` prints, never clear text")
-	case len(metadata.InstanceID) > maxInstanceIDBytes || !validInstanceID.MatchString(metadata.InstanceID):
+	case len(given.InstanceID) > maxInstanceIDBytes || !validInstanceID.MatchString(given.InstanceID):
 		return nil, invalid("metadata.instance_id must be at most 128 letters, digits, dots, dashes and underscores")
 	}
 	return json.Marshal(secrets)

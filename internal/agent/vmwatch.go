@@ -10,11 +10,8 @@ import (
 	"drover/internal/wait"
 )
 
-const (
-	// watchPause keeps a VM that crashes at once from being restarted in a tight loop.
-	watchPause   = time.Second
-	trimInterval = 5 * time.Second
-)
+// watchPause keeps a VM that crashes at once from being restarted in a tight loop.
+const watchPause = time.Second
 
 func (d *vmDriver) Inspect(ctx context.Context, r *record[vmSpec]) (found findings) {
 	guest, err := d.guestOf(r)
@@ -91,18 +88,4 @@ func (a *Agent) left(ctx context.Context, r *record[vmSpec], status qemu.Status)
 		}
 		return nil
 	})
-}
-
-// trimLogs bounds what guests that print without end can take of the disk.
-func (a *Agent) trimLogs() {
-	for wait.Sleep(a.running, trimInterval) == nil {
-		for _, r := range a.snapshotVMs() {
-			if r.State != host.Running {
-				continue
-			}
-			if err := a.machine(r).TrimLog(); err != nil {
-				a.log.Warn("trim the serial log", "name", r.Name, "err", err)
-			}
-		}
-	}
 }

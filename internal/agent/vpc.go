@@ -6,14 +6,8 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"drover/api/host"
-)
-
-const (
-	maxVPCs  = 4096
-	maxPeers = 1024
 )
 
 type vpcSpec struct {
@@ -27,82 +21,6 @@ type vpcSpec struct {
 }
 
 type vpcTable = table[vpcSpec, host.VPC]
-
-// CreateVPC stores a VPC and starts to build it.
-func (a *Agent) CreateVPC(req host.VPCRequest) (host.VPC, error) {
-	if err := checkName(req.Name); err != nil {
-		return host.VPC{}, err
-	}
-	cidr, err := parseGuestCIDR("cidr", req.CIDR)
-	if err != nil {
-		return host.VPC{}, err
-	}
-	spec := vpcSpec{CIDR: cidr}
-	if err := spec.apply(host.VPCChange{Peers: &req.Peers, NAT: &req.NAT, DNS: &req.DNS, Hosts: &req.Hosts}); err != nil {
-		return host.VPC{}, err
-	}
-	return a.VPCs.create(req.Name, func(string) (vpcSpec, error) {
-		if len(a.VPCs.records) >= maxVPCs {
-			return vpcSpec{}, noRoom("this host has its limit of %d VPCs", maxVPCs)
-		}
-		if a.network.NamespaceExists(req.Name) {
-			return vpcSpec{}, conflict("name: a network namespace %q already exists, and is not this agent's", req.Name)
-		}
-		a.chooseTransit(&spec)
-		return spec, nil
-	})
-}
-
-// ChangeVPC stores the change and has it applied.
-func (a *Agent) ChangeVPC(ref host.Ref, change host.VPCChange) (host.VPC, error) {
-	return a.VPCs.change(ref, func(r *record[vpcSpec]) (err error) {
-		if r.State == host.Deleting {
-			return conflict("vpc %q cannot be changed while %s", r.Name, r.State)
-		}
-		if err = r.Spec.apply(change); err == nil {
-			a.chooseTransit(&r.Spec)
-			a.VPCs.kick(r.Name)
-		}
-		return err
-	})
-}
-
-func (spec *vpcSpec) apply(change host.VPCChange) (err error) {
-	if change.NAT != nil {
-		spec.NAT = *change.NAT
-	}
-	if change.DNS != nil {
-		spec.DNS = *change.DNS
-	}
-	if change.Peers != nil {
-		spec.Peers, err = parsePeers(*change.Peers)
-	}
-	if err == nil && change.Hosts != nil {
-		spec.Hosts, err = parseHosts(*change.Hosts)
-	}
-	return err
-}
-
-func (a *Agent) chooseTransit(spec *vpcSpec) {
-	if spec.NAT && !spec.Transit.IsValid() {
-		spec.Transit = a.freeTransit()
-	}
-}
-
-func parsePeers(texts []string) ([]netip.Addr, error) {
-	peers, err := parseAll("peers", texts, maxPeers, func(field, text string) (netip.Addr, error) {
-		ip, err := netip.ParseAddr(strings.TrimSpace(text))
-		if err != nil || !ip.IsGlobalUnicast() || ip.Zone() != "" {
-			return ip, invalid("%s %.80q is not the address of another host", field, text)
-		}
-		return ip.Unmap(), nil
-	})
-	slices.SortFunc(peers, netip.Addr.Compare)
-	if len(peers) > 0 && peers[0].Is4() != peers[len(peers)-1].Is4() {
-		return nil, invalid("peers mixes IPv4 and IPv6")
-	}
-	return slices.Compact(peers), err
-}
 
 type vpcDriver struct{ *Agent }
 

@@ -87,7 +87,7 @@ func (d *warmDriver) dir(r *record[warmSpec]) string {
 	return filepath.Join(d.cfg.Database.Path, "warm", r.ID)
 }
 
-// ensure starts afresh: an interrupted boot is not worth resuming.
+// Ensure starts afresh: an interrupted boot is not worth resuming.
 func (d *warmDriver) Ensure(ctx context.Context, r *record[warmSpec]) (host.State, error) {
 	if _, err := d.Images.awaitBuilt(ctx, r.Spec.Image); err != nil {
 		return "", err
@@ -123,9 +123,8 @@ func (d *warmDriver) state(ctx context.Context, r *record[warmSpec]) (*warmstate
 
 // loadAll finds out after a start, before a VM has to, which states an upgrade or a crash has spoilt.
 func (d *warmDriver) loadAll() {
-	for _, view := range d.WarmImages.List() {
-		r, err := d.WarmImages.await(d.running, view.Ref(), func(*record[warmSpec]) bool { return true })
-		if err != nil || r.State != host.Running {
+	for _, r := range d.WarmImages.snapshot() {
+		if r.State != host.Running {
 			continue
 		}
 		if _, err := d.state(d.running, r); err != nil && d.running.Err() == nil {
@@ -148,13 +147,13 @@ func (d *warmDriver) discard(spoilt *record[warmSpec], cause error) {
 	}
 }
 
-// checkUnused lets one go that could not be made again, since it has nothing left.
+// CheckUnused lets one go that could not be made again, since it has nothing left.
 func (d *warmDriver) CheckUnused(r *record[warmSpec]) error {
 	isClone := func(vm *record[vmSpec]) bool { return r.Built && vm.Spec.Boot.WarmID == r.ID }
 	return d.VMs.mustGoFirst(isClone, "warm-image", r.Name)
 }
 
-// remove harms no clone: each has its own disk, and holds the memory open.
+// Remove harms no clone: each has its own disk, and holds the memory open.
 func (d *warmDriver) Remove(ctx context.Context, r *record[warmSpec]) error {
 	failures := []error{d.removeTemplate(ctx, r)}
 	d.loading.Lock()

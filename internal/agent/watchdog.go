@@ -14,7 +14,7 @@ import (
 
 const (
 	inspectTimeout = 30 * time.Second
-	// parallelVPCs is how many are restored or inspected at once.
+	// parallelVPCs is how many are rebuilt or inspected at once.
 	parallelVPCs = 8
 )
 
@@ -25,49 +25,6 @@ type findings struct {
 	outage string
 	// restartable says that starting the resource again would end the outage.
 	restartable bool
-}
-
-// restore runs before the API serves, so that nothing is shown as running that a host reboot has taken away.
-func (a *Agent) restore(ctx context.Context) error {
-	a.eachVPC(func(name string) {
-		s := a.lockSite(name)
-		defer s.Unlock()
-		if s.built() {
-			a.mend(ctx, s)
-		}
-	})
-	for _, r := range a.snapshotVMs() {
-		if !r.Built || r.moving() || r.Spec.Off {
-			continue
-		}
-		if a.machine(r).Pid() != 0 {
-			a.watch(r)
-			continue
-		}
-		_, err := a.VMs.change(r.status().Ref(), func(r *record[vmSpec]) error {
-			r.State, r.Error = host.Starting, ""
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, t := range a.tables() {
-		t.resume()
-	}
-	a.spawn(a.keepWatch)
-	a.spawn(a.trimLogs)
-	a.spawn(a.warm.loadAll)
-	return ctx.Err()
-}
-
-func (a *Agent) snapshotVMs() []*record[vmSpec] {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.Collect(maps.Values(a.VMs.records))
 }
 
 func (a *Agent) eachVPC(visit func(name string)) {
@@ -129,15 +86,6 @@ func startRepairs(repairs []func()) {
 	}
 }
 
-func (t *table[Spec, View]) names(match func(*record[Spec]) bool) (names []string) {
-	for name, r := range t.records {
-		if match(r) {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
 func (t *table[Spec, View]) examineAll(ctx context.Context, match func(*record[Spec]) bool) (repairs []func()) {
 	t.agent.mu.Lock()
 	names := t.names(match)
@@ -197,6 +145,5 @@ func (t *table[Spec, View]) publish(r *record[Spec], found findings) {
 	} else if found.outage != "" {
 		shown.State, shown.Error = host.Failed, found.outage
 	}
-	t.records[r.Name] = &shown
-	t.announce(r.Name)
+	t.show(&shown)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -33,12 +34,19 @@ func (vm *VM) Console(ctx context.Context) (io.ReadWriteCloser, error) {
 // SerialLog returns the last MaxLogBytes that the guest wrote to its serial port, over all its boots.
 func (vm *VM) SerialLog() ([]byte, error) { return readTail(vm.serialLogPath(), MaxLogBytes) }
 
-// TrimLog frees all but the last MaxLogBytes of the serial log and of QEMU's output. Call it now and then.
-func (vm *VM) TrimLog() error {
-	return errors.Join(freeHead(vm.serialLogPath()), freeHead(vm.outputPath()))
+// TrimLogs frees all but the last MaxLogBytes of the serial log and of QEMU's output, for each VM that has a handle.
+// Call it now and then.
+func (h *Host) TrimLogs() (err error) {
+	h.mu.Lock()
+	vms := maps.Clone(h.vms)
+	h.mu.Unlock()
+	for _, vm := range vms {
+		err = errors.Join(err, freeHead(vm.serialLogPath()), freeHead(vm.outputPath()))
+	}
+	return err
 }
 
-// compactSerialLog drops the hole that TrimLog leaves. QEMU must not be running.
+// compactSerialLog drops the hole that TrimLogs leaves. QEMU must not be running.
 func (vm *VM) compactSerialLog() error {
 	if stat, err := os.Stat(vm.serialLogPath()); err != nil || stat.Size() <= MaxLogBytes {
 		return nil

@@ -93,13 +93,7 @@ func (vm *VM) process() (*process.Process, error) {
 }
 
 // Pid returns QEMU's process id, or 0.
-func (vm *VM) Pid() int {
-	p, err := vm.process()
-	if err != nil {
-		return 0
-	}
-	return p.Pid()
-}
+func (vm *VM) Pid() int { return PidIn(vm.Dir()) }
 
 // Remove deletes every file of a VM that is Off.
 func (vm *VM) Remove() error {

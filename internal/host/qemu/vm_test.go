@@ -208,7 +208,7 @@ func TestTrimLogKeepsTheEnd(t *testing.T) {
 	require.NoError(t, os.MkdirAll(vm.Dir(), 0o700))
 	tail := bytes.Repeat([]byte("n"), MaxLogBytes)
 	require.NoError(t, os.WriteFile(vm.serialLogPath(), append(bytes.Repeat([]byte("o"), 4*MaxLogBytes), tail...), 0o600))
-	for _, shrink := range []func() error{vm.TrimLog, vm.compactSerialLog} {
+	for _, shrink := range []func() error{vm.host.TrimLogs, vm.compactSerialLog} {
 		require.NoError(t, shrink())
 		log, err := vm.SerialLog()
 		require.NoError(t, err)

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"path"
 	"regexp"
@@ -14,7 +12,6 @@ import (
 	"time"
 
 	"drover/api/host"
-	"drover/internal/host/qemu"
 	"drover/internal/host/qga"
 	"drover/internal/wait"
 )
@@ -25,20 +22,6 @@ const (
 	// agentPatience is how long a guest agent may be silent before a caller hears of it.
 	agentPatience = 10 * time.Second
 )
-
-// machineIn returns a VM if it is in one of the states, or in any if none is given.
-func (a *Agent) machineIn(ref host.Ref, states ...host.State) (*qemu.VM, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	r, err := a.VMs.find(ref)
-	if err != nil {
-		return nil, err
-	}
-	if len(states) > 0 && !slices.Contains(states, r.State) {
-		return nil, conflict("vm %q is %s", r.Name, r.State)
-	}
-	return a.machine(r), nil
-}
 
 // Exec runs a program in a guest and waits for it.
 func (a *Agent) Exec(ctx context.Context, ref host.Ref, req host.ExecRequest) (host.ExecResult, error) {
@@ -126,26 +109,4 @@ func (a *Agent) WriteFile(ctx context.Context, ref host.Ref, file, mode string, 
 		err = unusable("path: the guest could not write it: %.500s", strings.TrimSpace(result.Stderr))
 	}
 	return err
-}
-
-// SerialLog returns the latest output of a VM's serial port.
-func (a *Agent) SerialLog(ref host.Ref) ([]byte, error) {
-	machine, err := a.machineIn(ref)
-	if err != nil {
-		return nil, err
-	}
-	return machine.SerialLog()
-}
-
-// Console connects to a VM's serial port.
-func (a *Agent) Console(ctx context.Context, ref host.Ref) (io.ReadWriteCloser, error) {
-	machine, err := a.machineIn(ref, host.Running, host.Stopping)
-	if err != nil {
-		return nil, err
-	}
-	console, err := machine.Console(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("connect to the console: %w", err)
-	}
-	return console, nil
 }
