@@ -87,7 +87,11 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 	if reply.StatusCode >= http.StatusMultipleChoices {
 		return nil, refusalIn(reply)
 	}
-	return io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
+	content, err := io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes+1))
+	if len(content) > maxReplyBytes {
+		return nil, fmt.Errorf("%s %s: the reply is over the limit of %d MiB", method, path, maxReplyBytes>>20)
+	}
+	return content, err
 }
 
 func refusalIn(reply *http.Response) *Error {

@@ -14,7 +14,7 @@ import (
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == services.HelperCommand {
-		if err := services.RunHelper(os.Args[2:]); err != nil {
+		if err := services.RunHelper(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

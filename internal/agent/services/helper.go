@@ -50,8 +50,8 @@ type helper struct {
 	subnets map[string]*servedSubnet
 }
 
-// RunHelper serves until SIGTERM. It needs no arguments: all comes from the descriptors that the agent passed.
-func RunHelper([]string) error {
+// RunHelper serves until SIGTERM. All that it needs comes from the descriptors that the agent passed.
+func RunHelper() error {
 	agent, err := inherit()
 	if err != nil {
 		return fmt.Errorf("%s is started by the agent, not by hand: %w", HelperCommand, err)

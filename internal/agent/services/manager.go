@@ -21,6 +21,9 @@ import (
 // SeedURL is where cloud-init finds a guest's documents. It needs its last slash.
 const SeedURL = "http://" + metadata.Address + "/"
 
+// maxSocketPath is the longest that an operator's socat can reach.
+const maxSocketPath = 107
+
 // The DHCP backends.
 const (
 	BuiltIn = "two"

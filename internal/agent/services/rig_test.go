@@ -20,12 +20,13 @@ import (
 	"drover/internal/host/link"
 	"drover/internal/host/netns"
 	"drover/internal/host/process"
+	"drover/internal/host/unixsock"
 	"drover/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == HelperCommand {
-		if err := RunHelper(os.Args[2:]); err != nil {
+		if err := RunHelper(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
@@ -171,17 +172,13 @@ func (r *rig) read(path string) string {
 }
 
 // control sends one line to the first subnet's socket, as socat would.
-func (r *rig) control(line string) (answer string) {
-	require.NoError(r, withAddress(r.frontFile(".sock"), func(address string) error {
-		conn, err := net.Dial("unix", address)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		fmt.Fprintln(conn, line)
-		answer, err = bufio.NewReader(conn).ReadString('\n')
-		return err
-	}))
+func (r *rig) control(line string) string {
+	conn, err := unixsock.Dial(r.Context(), r.frontFile(".sock"))
+	require.NoError(r, err)
+	defer conn.Close()
+	fmt.Fprintln(conn, line)
+	answer, err := bufio.NewReader(conn).ReadString('\n')
+	require.NoError(r, err)
 	return answer
 }
 

@@ -6,51 +6,22 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/host/unixsock"
 )
-
-const maxSocketPath = 107
-
-// withAddress calls use with an address for the socket at path, however deep its directory.
-func withAddress(path string, use func(address string) error) error {
-	if len(path) <= maxSocketPath {
-		return use(path)
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
-}
 
 // listen replaces whatever is at path with a socket that only root can reach.
 func listen(path string) (*os.File, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("listening on %s: %w", path, err)
+	if err := removeFile(path); err != nil {
+		return nil, err
 	}
-	bind := func(address string) error { return unix.Bind(fd, &unix.SockaddrUnix{Name: address}) }
-	// The file takes its mode from the socket.
-	if err = errors.Join(removeFile(path), unix.Fchmod(fd, 0o600)); err == nil {
-		err = withAddress(path, bind)
-	}
-	if err == nil {
-		err = unix.Listen(fd, 128)
-	}
-	if err != nil {
-		_ = unix.Close(fd)
-		return nil, fmt.Errorf("listening on %s: %w", path, err)
-	}
-	return os.NewFile(uintptr(fd), path), nil
+	return unixsock.Listen(path, 128)
 }
 
 // exchange sends one JSON line, with a file if there is one, and reads the answer.
@@ -60,11 +31,8 @@ func exchange(ctx context.Context, path string, timeout time.Duration, question 
 	if err != nil {
 		return err
 	}
-	var conn *net.UnixConn
-	if err := withAddress(path, func(address string) (err error) {
-		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
-		return err
-	}); err != nil {
+	conn, err := unixsock.Dial(ctx, path)
+	if err != nil {
 		return err
 	}
 	defer conn.Close()

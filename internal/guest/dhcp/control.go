@@ -124,10 +124,9 @@ func (t *Table) probe(given string) (Response, error) {
 	if state.Subnet == nil {
 		return Response{}, errors.New("subnet is not configured")
 	}
-	host, reserved := state.Host(mac)
+	lease, reserved := state.Lease(mac)
 	if !reserved {
 		return Response{}, nil
 	}
-	lease := state.Subnet.lease(host)
 	return Response{Lease: &lease, Served: true}, nil
 }

@@ -45,7 +45,7 @@ func (r *Route) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// Lease returns what a host would be told.
+// Lease returns what a host would be told. The state needs a subnet.
 func (s State) Lease(mac string) (Lease, bool) {
 	host, found := s.Host(mac)
 	return s.Subnet.lease(host), found

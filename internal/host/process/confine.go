@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +31,6 @@ func (s Spec) attributes() *syscall.SysProcAttr {
 	attributes := &syscall.SysProcAttr{Setsid: true}
 	if s.UID != 0 {
 		attributes.Credential = &syscall.Credential{Uid: s.UID, Gid: s.UID}
-		attributes.AmbientCaps = s.Capabilities
 	}
 	return attributes
 }
@@ -79,9 +77,6 @@ func (s Spec) restrictThread() error {
 		return fmt.Errorf("clear ambient capabilities: %w", err)
 	}
 	for capability := uintptr(0); ; capability++ {
-		if slices.Contains(s.Capabilities, capability) {
-			continue
-		}
 		switch err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); {
 		case errors.Is(err, unix.EINVAL): // past the kernel's last one
 			return nil

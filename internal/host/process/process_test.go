@@ -225,7 +225,7 @@ func TestConfinement(t *testing.T) {
 	require.NotEqual(t, uid, UID("b"))
 	start(t, Spec{
 		Path: "/bin/sh", Namespace: ns, UID: uid, Env: []string{"GIVEN=1"}, Files: []*os.File{write},
-		Capabilities: []uintptr{unix.CAP_NET_RAW}, Devices: []string{device},
+		Devices: []string{device},
 		Args: []string{"-c", `exec >&3; cat /proc/$$/status; readlink /proc/$$/ns/net; echo /dev/*; echo "env $GIVEN$HOME."; head -c 7 /dev/private | wc -c`},
 	})
 	require.NoError(t, write.Close())
@@ -233,7 +233,7 @@ func TestConfinement(t *testing.T) {
 	require.NoError(t, err)
 	for _, want := range []string{
 		fmt.Sprintf("Uid:\t%d\t%[1]d\t%[1]d\t%[1]d\nGid:\t%[1]d\t", uid), "Groups:\t \n", "NoNewPrivs:\t1",
-		"CapEff:\t0000000000002000", "CapBnd:\t0000000000002000",
+		"CapEff:\t0000000000000000", "CapBnd:\t0000000000000000",
 		fmt.Sprintf("net:[%d]\n/dev/null /dev/private\nenv 1.\n7\n", stat.Sys().(*syscall.Stat_t).Ino),
 	} {
 		assert.Contains(t, string(output), want)

@@ -33,10 +33,8 @@ type Spec struct {
 	Env []string
 	// Namespace is the network namespace, or nil for the starter's.
 	Namespace *os.File
-	// UID is both user and group, and needs no account. Zero keeps the starter's.
+	// UID is both user and group, needs no account, and has no capabilities. Zero keeps the starter's.
 	UID uint32
-	// Capabilities are all that a process with a UID keeps, such as unix.CAP_NET_RAW.
-	Capabilities []uintptr
 	// Devices, if any, are all that the process finds in a /dev of its own, besides /dev/null.
 	// It may use them whatever their mode on the host.
 	Devices []string

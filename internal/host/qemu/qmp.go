@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/host/unixsock"
 )
 
 const maxQMPMessage = 1 << 20
@@ -47,13 +49,13 @@ type qmp struct {
 
 // withQMP runs talk on a new connection. Each reply may take up to timeout.
 func withQMP(ctx context.Context, path string, timeout time.Duration, talk func(*qmp) error) error {
-	conn, err := dial(ctx, path)
+	conn, err := unixsock.Dial(ctx, path)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	q := &qmp{conn: conn.(*net.UnixConn), in: bufio.NewScanner(conn), timeout: timeout}
+	q := &qmp{conn: conn, in: bufio.NewScanner(conn), timeout: timeout}
 	q.in.Buffer(nil, maxQMPMessage)
 	if _, err := q.receive(time.Now().Add(timeout), func(m message) bool { return m.Greeting != nil }); err != nil {
 		return err

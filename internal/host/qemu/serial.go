@@ -5,7 +5,6 @@ package qemu
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/atomicfile"
+	"drover/internal/host/unixsock"
 )
 
 // MaxLogBytes is how much of the serial log is kept.
@@ -24,9 +24,9 @@ func (vm *VM) Console(ctx context.Context) (io.ReadWriteCloser, error) {
 	if _, err := vm.process(); err != nil {
 		return nil, err
 	}
-	conn, err := dial(ctx, vm.serialPath())
+	conn, err := unixsock.Dial(ctx, vm.serialPath())
 	if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", vm.serialPath(), err)
+		return nil, err
 	}
 	return conn, nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/host/process"
+	"drover/internal/host/unixsock"
 )
 
 // Status is what a VM is doing.
@@ -41,7 +42,7 @@ func (vm *VM) Status(ctx context.Context) (Status, error) {
 	if err != nil || status == Off {
 		return status, err
 	}
-	if err := checkListening(vm.QMPPath()); err != nil {
+	if err := unixsock.Check(vm.QMPPath()); err != nil {
 		p, findErr := vm.process()
 		if findErr != nil {
 			return settle("", findErr)

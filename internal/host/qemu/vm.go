@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/host/process"
 	"drover/internal/host/qga"
+	"drover/internal/host/unixsock"
 )
 
 // ErrOff means that the VM has no QEMU.
@@ -44,7 +45,7 @@ func (t turn) do(ctx context.Context, work func() error) error {
 
 func newVM(host *Host, id, name string) *VM {
 	vm := &VM{host: host, id: id, name: name, control: make(turn, 1), events: make(turn, 1), starting: make(turn, 1)}
-	vm.agent = qga.New(func(ctx context.Context) (net.Conn, error) { return dial(ctx, vm.agentPath()) })
+	vm.agent = qga.New(func(ctx context.Context) (net.Conn, error) { return unixsock.Dial(ctx, vm.agentPath()) })
 	return vm
 }
 
