@@ -3,6 +3,8 @@ package agent
 import (
 	"encoding/json"
 	"net/http"
+	"net/netip"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,9 +13,10 @@ import (
 )
 
 func FuzzRequestFields(f *testing.F) {
-	for _, seed := range []string{"10.20.0.0/16", " 192.0.2.7", "fd00::1%eth0", "8000-8080", "$6$salt$hash", "c2VjcmV0", "ssh-ed25519 AAAA"} {
+	for _, seed := range []string{"10.20.0.0/16", " 192.0.2.7", "fd00::1%eth0", "8000-8080", "02:00:00:00:00:01", "$6$salt$hash", "c2VjcmV0", "ssh-ed25519 AAAA"} {
 		f.Add(seed, 2222)
 	}
+	subnet := netip.MustParsePrefix("192.0.2.0/24")
 	f.Fuzz(func(t *testing.T, text string, number int) {
 		accepted := func(_ any, err error) bool {
 			require.True(t, err == nil || host.StatusOf(err)/100 == http.StatusBadRequest/100, err)
@@ -28,6 +31,15 @@ func FuzzRequestFields(f *testing.F) {
 		}
 		if forward, err := parseForward(host.PortForwardRequest{Name: "f", VM: "vm", HostIP: text, HostPort: number}); accepted(forward, err) {
 			require.Equal(t, number, int(forward.Port))
+		}
+		if ip, err := chooseIP("ip", text, subnet, nil); accepted(ip, err) {
+			require.True(t, isHostIn(ip, subnet))
+		}
+		if mac, err := chooseMAC("mac", text, offsetMAC(subnet.Addr(), subnet), nil); accepted(mac, err) {
+			require.Len(t, nicSpec{MAC: mac}.hardwareAddr(), 6)
+		}
+		if accepted(nil, checkName(text)) {
+			require.True(t, filepath.IsLocal(text) && filepath.Base(text) == text)
 		}
 		accepted(parsePeers([]string{text}))
 		accepted(parseHosts(map[string]string{text: "10.20.0.9", "a": text}))

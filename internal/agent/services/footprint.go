@@ -63,15 +63,19 @@ func shedMemory() {
 type addressRange struct{ start, end uintptr }
 
 // unmodifiedRanges are the read-only parts of the binary that are in memory exactly as they are in the file.
-var unmodifiedRanges = sync.OnceValue(func() (ranges []addressRange) {
+var unmodifiedRanges = sync.OnceValue(func() []addressRange {
 	self, err := os.Readlink("/proc/self/exe")
 	if err != nil {
 		return nil
 	}
-	maps, _ := os.ReadFile("/proc/self/smaps")
+	smaps, _ := os.ReadFile("/proc/self/smaps")
+	return unmodifiedIn(string(smaps), self)
+})
+
+func unmodifiedIn(smaps, program string) (ranges []addressRange) {
 	var candidate addressRange
-	for line := range strings.Lines(string(maps)) {
-		if strings.HasSuffix(line, self+"\n") && strings.HasPrefix(strings.Fields(line)[1], "r-") {
+	for line := range strings.Lines(smaps) {
+		if strings.HasSuffix(line, program+"\n") && strings.HasPrefix(strings.Fields(line)[1], "r-") {
 			_, _ = fmt.Sscanf(line, "%x-%x", &candidate.start, &candidate.end)
 		} else if modified, found := strings.CutPrefix(line, "Anonymous:"); found {
 			if candidate.end != 0 && strings.TrimSpace(modified) == "0 kB" {
@@ -81,4 +85,4 @@ var unmodifiedRanges = sync.OnceValue(func() (ranges []addressRange) {
 		}
 	}
 	return ranges
-})
+}

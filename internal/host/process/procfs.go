@@ -30,16 +30,24 @@ func readStat(pid int) (stat, error) {
 	} else if err != nil {
 		return stat{}, err
 	}
+	s, ok := parseStat(text)
+	if !ok {
+		return stat{}, fmt.Errorf("/proc/%d/stat has too few fields", pid)
+	}
+	return s, nil
+}
+
+func parseStat(text []byte) (s stat, ok bool) {
 	// The second field is the program's name in brackets, and may hold anything.
 	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
 	if len(fields) < 24 {
-		return stat{}, fmt.Errorf("/proc/%d/stat has too few fields", pid)
+		return stat{}, false
 	}
 	field := func(number int) uint64 { // as proc(5) numbers them
 		n, _ := strconv.ParseUint(fields[number-3], 10, 64)
 		return n
 	}
-	return stat{session: field(6), started: field(22), memory: field(23), codeStart: field(26)}, nil
+	return stat{session: field(6), started: field(22), memory: field(23), codeStart: field(26)}, true
 }
 
 // loading is true in the middle of execve, when the environment cannot be read yet.

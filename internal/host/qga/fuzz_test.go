@@ -3,6 +3,8 @@ package qga
 import (
 	"bufio"
 	"errors"
+	"io"
+	"net"
 	"strings"
 	"testing"
 
@@ -20,5 +22,17 @@ func FuzzReply(f *testing.F) {
 		err := decode(line, new(Status))
 		_, refused := errors.AsType[*Refusal](err)
 		require.True(t, err == nil || refused || errors.Is(err, ErrBadReply), err)
+	})
+}
+
+// mute takes requests and does nothing with them.
+type mute struct{ net.Conn }
+
+func (mute) Write(request []byte) (int, error) { return len(request), nil }
+
+func FuzzJunkPassesForNoHandshake(f *testing.F) {
+	f.Add("\xff" + `{"return": 7}` + "\n" + `{"return": null}` + "\n" + `{"error": {}}` + "\n")
+	f.Fuzz(func(t *testing.T, junk string) {
+		require.ErrorIs(t, (&channel{conn: mute{}, in: bufio.NewReader(strings.NewReader(junk))}).handshake(), io.EOF)
 	})
 }
