@@ -50,8 +50,9 @@ func (g *standIn) dialDNS(network string) (conn *dns.Conn) {
 }
 
 func (g *standIn) resolve(network, name string, kind uint16) *dns.Msg {
-	client := dns.Client{Timeout: patience}
-	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name, kind), g.dialDNS(network))
+	client, conn := dns.Client{Timeout: patience}, g.dialDNS(network)
+	defer conn.Close()
+	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name, kind), conn)
 	require.NoError(g, err, name)
 	return reply
 }
@@ -126,4 +127,29 @@ func TestAFloodOfQueriesCostsOnlyItsSender(t *testing.T) {
 		}
 	}
 	t.Fatal("every query was answered")
+}
+
+func TestOneGuestCannotTakeEveryDNSConnection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, BuiltIn)
+	r.vpc.Domain, r.config.Upstreams = "vp-shop.internal", []netip.Addr{netip.MustParseAddr("127.0.54.1")}
+	r.ensure()
+	loud, quiet := r.plug(r.vpc.Guests[0].NICs[0]).boot(), r.plug(r.vpc.Guests[1].NICs[0]).boot()
+	client, query := dns.Client{Timeout: patience}, new(dns.Msg).SetQuestion("i-cart.", dns.TypeA)
+	var held []*dns.Conn
+	for {
+		conn := loud.dialDNS("tcp4")
+		if _, _, err := client.ExchangeWithConn(query, conn); err != nil {
+			break
+		}
+		held = append(held, conn)
+		require.Less(t, len(held), 128, "it has all that the VPC has")
+	}
+	assert.GreaterOrEqual(t, len(held), 16)
+	assert.Equal(t, "NOERROR 10.20.1.10", summary(quiet.resolve("tcp4", "i-cart.", dns.TypeA)))
+	held[0].Close()
+	assert.Eventually(t, func() bool {
+		_, _, err := client.ExchangeWithConn(query, loud.dialDNS("tcp4"))
+		return err == nil
+	}, patience, 10*time.Millisecond)
 }

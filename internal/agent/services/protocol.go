@@ -14,7 +14,7 @@ import (
 
 // protocolVersion covers the messages here and the layout of a home. A helper of another version is replaced,
 // so raise it too for a fix that running helpers must get.
-const protocolVersion = 2
+const protocolVersion = 3
 
 // request is what the agent sends on a helper's private socket, one to a connection. At most one field is set.
 type request struct {

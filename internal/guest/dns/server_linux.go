@@ -19,9 +19,10 @@ import (
 
 // The limits for each guest. Addresses that have no name, such as those of pods, share one allowance.
 const (
-	queriesPerSecond = 200
-	queryBurst       = 400
-	forwardsAtOnce   = udpSockets / 2
+	queriesPerSecond  = 200
+	queryBurst        = 400
+	forwardsAtOnce    = udpSockets / 2
+	connectionsAtOnce = 16
 )
 
 const (
@@ -44,8 +45,8 @@ type Server struct {
 }
 
 type allowance struct {
-	queries  *rate.Limiter
-	forwards *semaphore.Weighted
+	queries               *rate.Limiter
+	forwards, connections *semaphore.Weighted
 }
 
 // Listen takes the DNS ports. The sockets are those of HostSockets, and onQuery hears of all activity.
@@ -62,7 +63,7 @@ func Listen(sockets []*os.File, onQuery func(), log *slog.Logger) (*Server, erro
 	s := &Server{upstream: newUpstream(sockets), onQuery: onQuery, log: log, allowances: map[netip.Addr]*allowance{}}
 	s.complaints.Interval = time.Second
 	s.udp = &dns.Server{PacketConn: packets, Handler: s, UDPSize: maxUDPSize, ReadTimeout: time.Hour}
-	s.tcp = &dns.Server{Listener: netutil.LimitListener(listener, maxConnections), Handler: s}
+	s.tcp = &dns.Server{Listener: fairListener{netutil.LimitListener(listener, maxConnections), s}, Handler: s}
 	return s, nil
 }
 
@@ -145,13 +146,13 @@ func (s *Server) forward(query *dns.Msg, servers []netip.Addr, overTCP bool, all
 }
 
 func (s *Server) allowanceOf(zone *index, guest netip.Addr) *allowance {
-	if zone.names[guest] == "" {
+	if zone == nil || zone.names[guest] == "" {
 		guest = netip.Addr{}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.allowances[guest] == nil {
-		s.allowances[guest] = &allowance{rate.NewLimiter(queriesPerSecond, queryBurst), semaphore.NewWeighted(forwardsAtOnce)}
+		s.allowances[guest] = &allowance{rate.NewLimiter(queriesPerSecond, queryBurst), semaphore.NewWeighted(forwardsAtOnce), semaphore.NewWeighted(connectionsAtOnce)}
 	}
 	return s.allowances[guest]
 }
