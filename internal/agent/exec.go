@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"drover/api/host"
 	"drover/internal/host/qga"
@@ -18,7 +19,8 @@ import (
 
 const (
 	defaultExecSeconds, maxExecSeconds = 60, 3600
-	maxOutputBytes                     = 4 << 20
+	// maxUnprintable is for each output stream. JSON takes six bytes for one such, here and in the caller's memory.
+	maxUnprintable = 1 << 20
 	// agentPatience is how long a guest agent may be silent before a caller hears of it.
 	agentPatience = 10 * time.Second
 )
@@ -47,15 +49,25 @@ func (a *Agent) exec(ctx context.Context, ref host.Ref, argv []string, stdin []b
 	if err != nil {
 		return none, err
 	}
-	result := host.ExecResult{
-		ExitCode: status.ExitCode, Stdout: string(status.Stdout[:min(len(status.Stdout), maxOutputBytes)]),
-		Stderr: string(status.Stderr[:min(len(status.Stderr), maxOutputBytes)]),
-	}
-	result.Truncated = status.StdoutTruncated || status.StderrTruncated || max(len(status.Stdout), len(status.Stderr)) > maxOutputBytes
+	result := host.ExecResult{ExitCode: status.ExitCode, Stdout: asText(status.Stdout), Stderr: asText(status.Stderr)}
+	result.Truncated = status.StdoutTruncated || status.StderrTruncated || len(result.Stdout) < len(status.Stdout) || len(result.Stderr) < len(status.Stderr)
 	if status.Signal != 0 {
 		result.ExitCode = 128 + status.Signal
 	}
 	return result, nil
+}
+
+// asText ends output at its limit of control characters and of bytes that are not UTF-8.
+func asText(output []byte) string {
+	text, unprintable := string(output), 0
+	for i, r := range text {
+		if r < ' ' && r != '\n' && r != '\r' && r != '\t' || r == utf8.RuneError {
+			if unprintable++; unprintable > maxUnprintable {
+				return text[:i]
+			}
+		}
+	}
+	return text
 }
 
 // runIn's errors say whether the program can have run.

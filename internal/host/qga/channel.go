@@ -94,18 +94,30 @@ func (c *channel) call(ctx context.Context, req request, result any, limit int) 
 	return decode(line, result)
 }
 
+// readLine skips what a run of base64 has beyond maxBase64Run, so that a program's excess output costs no memory.
 func (c *channel) readLine(limit int) ([]byte, error) {
 	var line []byte
-	for {
+	for run := 0; ; {
 		part, err := c.in.ReadSlice('\n')
-		if len(line)+len(part) > limit {
+		for _, b := range part {
+			if run++; !isBase64(b) {
+				run = 0
+			}
+			if run <= maxBase64Run {
+				line = append(line, b)
+			}
+		}
+		if len(line) > limit {
 			return nil, fmt.Errorf("the guest agent's reply is %w: over %d bytes", ErrTooLarge, limit)
 		}
-		line = append(line, part...)
 		if !errors.Is(err, bufio.ErrBufferFull) {
 			return line, err
 		}
 	}
+}
+
+func isBase64(b byte) bool {
+	return 'A' <= b && b <= 'Z' || 'a' <= b && b <= 'z' || '0' <= b && b <= '9' || b == '+' || b == '/' || b == '='
 }
 
 // until runs io, and interrupts it when ctx ends.

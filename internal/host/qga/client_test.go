@@ -199,6 +199,21 @@ func TestBadRepliesFailOnlyTheirOwnCall(t *testing.T) {
 	}
 }
 
+func TestOutputIsCutAtTheLimit(t *testing.T) {
+	for _, size := range []int{qga.MaxOutput, qga.MaxOutput + 1, qga.MaxOutput + 3, 3 * qga.MaxOutput} {
+		output := bytes.Repeat([]byte("0?>~\xff"), size/5+1)[:size]
+		reply, err := json.Marshal(map[string]qga.Status{"return": {Exited: true, Stdout: output, Stderr: []byte("err")}})
+		require.NoError(t, err)
+		replying("guest-exec-status", string(reply)+"\n").run(t, func(t *testing.T, client *qga.Client) {
+			status, err := client.ExecStatus(t.Context(), 1)
+			require.NoError(t, err)
+			assert.True(t, bytes.Equal(output[:qga.MaxOutput], status.Stdout), size)
+			assert.Equal(t, size > qga.MaxOutput, status.StdoutTruncated, size)
+			assert.Equal(t, "err", string(status.Stderr))
+		})
+	}
+}
+
 func TestConcurrentCallersGetTheirOwnReplies(t *testing.T) {
 	new(fakeAgent).run(t, func(t *testing.T, client *qga.Client) {
 		var callers sync.WaitGroup

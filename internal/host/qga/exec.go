@@ -6,8 +6,14 @@ import (
 	"fmt"
 )
 
-// maxStatusReply has room for the 16 MiB that the agent keeps of each output stream, in base64.
-const maxStatusReply = 44 << 20
+const (
+	// MaxOutput is how much is kept of each of a program's output streams.
+	MaxOutput = 4 << 20
+
+	// maxBase64Run decodes to just over MaxOutput, which shows that there was more.
+	maxBase64Run   = (MaxOutput/3 + 1) * 4
+	maxStatusReply = 2*maxBase64Run + maxReply
+)
 
 // Status is the state of a process. Its output arrives once it has exited.
 type Status struct {
@@ -47,6 +53,12 @@ func (c *Client) ExecStatus(ctx context.Context, pid int) (Status, error) {
 	var status Status
 	if err := c.command(ctx, request{"guest-exec-status", process{pid}}, &status, maxStatusReply); err != nil {
 		return Status{}, err
+	}
+	if len(status.Stdout) > MaxOutput {
+		status.Stdout, status.StdoutTruncated = status.Stdout[:MaxOutput], true
+	}
+	if len(status.Stderr) > MaxOutput {
+		status.Stderr, status.StderrTruncated = status.Stderr[:MaxOutput], true
 	}
 	return status, nil
 }
