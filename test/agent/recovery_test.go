@@ -87,6 +87,32 @@ func TestHostRebootRestartsWhatWasRunning(t *testing.T) {
 	require.Equal(t, children, h.Children())
 }
 
+func TestAfterARebootOnAFullDiskItServesAndRecovers(t *testing.T) {
+	t.Parallel()
+	h := rig.NewHost(t)
+	require.NoError(t, os.Mkdir(h.Path("data"), 0o700))
+	require.NoError(t, syscall.Mount("tmpfs", h.Path("data"), "tmpfs", 0, "size=4m,mode=0700"))
+	t.Cleanup(func() {
+		h.PowerOff()
+		require.NoError(t, syscall.Unmount(h.Path("data"), syscall.MNT_DETACH))
+	})
+	h.Config = watchful
+	h.Start()
+	h.Network("a")
+	rig.Make(h, h.VMs(), rig.BlankVM("vm", "sn-a"))
+	// The database has no free pages for a second copy of so large a record.
+	_, err := h.ChangeVM(h.Context(), host.Ref{Name: "vm"}, host.VMChange{Labels: &map[string]string{"a": strings.Repeat("x", 200<<10)}})
+	require.NoError(t, err)
+	h.Reboot()
+	require.ErrorIs(t, os.WriteFile(h.Path("data/ballast"), make([]byte, 4<<20), 0o600), syscall.ENOSPC)
+
+	h.Start()
+	h.AwaitLog("no space left on device")
+	require.NotEqual(t, host.Running, statuses(t, h)[2].State)
+	require.NoError(t, os.Remove(h.Path("data/ballast")))
+	awaitHealth(t, h)
+}
+
 func TestFailedCreateSaysWhyAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, watchful)

@@ -226,7 +226,7 @@ func TestConfinement(t *testing.T) {
 	start(t, Spec{
 		Path: "/bin/sh", Namespace: ns, UID: uid, Env: []string{"GIVEN=1"}, Files: []*os.File{write},
 		Devices: []string{device},
-		Args: []string{"-c", `exec >&3; cat /proc/$$/status; readlink /proc/$$/ns/net; echo /dev/*; echo "env $GIVEN$HOME."; head -c 7 /dev/private | wc -c`},
+		Args:    []string{"-c", `exec >&3; cat /proc/$$/status; readlink /proc/$$/ns/net; echo /dev/*; echo "env $GIVEN$HOME."; head -c 7 /dev/private | wc -c`},
 	})
 	require.NoError(t, write.Close())
 	output, err := io.ReadAll(read)

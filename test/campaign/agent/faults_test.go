@@ -108,15 +108,16 @@ func (r *run) fillDisk() {
 		r.send(r.nextRequest())
 		time.Sleep(r.moment())
 	}
-	killed := r.IntN(2) == 0
-	if killed {
-		r.note("fault: kill -9 on a full disk")
-		r.Kill()
+	switch r.IntN(3) {
+	case 0:
+		r.note("fault: start on a full disk")
+		r.kill()
+	case 1:
+		r.note("fault: start on a full disk")
+		r.reboot()
 	}
+	time.Sleep(r.moment())
 	require.NoError(r.T, os.Remove(ballast))
-	if killed {
-		r.Start()
-	}
 }
 
 // addForeigners gives the host things of others, with names like the agent's.
