@@ -75,10 +75,12 @@ var unmodifiedRanges = sync.OnceValue(func() []addressRange {
 func unmodifiedIn(smaps, program string) (ranges []addressRange) {
 	var candidate addressRange
 	for line := range strings.Lines(smaps) {
-		if strings.HasSuffix(line, program+"\n") && strings.HasPrefix(strings.Fields(line)[1], "r-") {
-			_, _ = fmt.Sscanf(line, "%x-%x", &candidate.start, &candidate.end)
+		if strings.HasSuffix(line, program+"\n") {
+			if _, err := fmt.Sscanf(line, "%x-%x r-", &candidate.start, &candidate.end); err != nil {
+				candidate = addressRange{}
+			}
 		} else if modified, found := strings.CutPrefix(line, "Anonymous:"); found {
-			if candidate.end != 0 && strings.TrimSpace(modified) == "0 kB" {
+			if candidate.start < candidate.end && strings.TrimSpace(modified) == "0 kB" {
 				ranges = append(ranges, candidate)
 			}
 			candidate = addressRange{}

@@ -14,7 +14,18 @@ import (
 )
 
 func FuzzSmaps(f *testing.F) {
-	f.Add("1000-2000 r-xp 0 fe:00 7 /agent\nRss: 4 kB\nAnonymous:   0 kB\n2000-3000 rw-p 0 fe:00 7 /agent\nAnonymous: 0 kB\n")
+	const smaps = `00001000-00002000 r-xp 0 fe:00 7   /agent
+Rss:         4 kB
+Anonymous:   0 kB
+00002000-00003000 r--p 0 fe:00 7   /agent
+Anonymous:   4 kB
+00003000-00004000 rw-p 0 fe:00 7   /agent
+Anonymous:   0 kB
+00004000-00005000 r-xp 0 fe:00 8   /libc
+Anonymous:   0 kB
+`
+	require.Equal(f, []addressRange{{0x1000, 0x2000}}, unmodifiedIn(smaps, "/agent"))
+	f.Add(smaps)
 	f.Fuzz(func(t *testing.T, smaps string) {
 		for _, r := range unmodifiedIn(smaps, "/agent") {
 			require.Less(t, r.start, r.end, "its length would wrap, and cover the heap")

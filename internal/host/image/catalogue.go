@@ -167,6 +167,9 @@ func readManifest(dir string) (Imported, error) {
 	if m.Version != manifestVersion {
 		return Imported{}, fmt.Errorf("%s has format %d, and this version reads %d", path, m.Version, manifestVersion)
 	}
+	if m.Format != Raw && m.Format != QCOW2 || m.VirtualBytes <= 0 {
+		return Imported{}, fmt.Errorf("%s is damaged; delete the image and import it again: it lacks a known format or a size", path)
+	}
 	return m.Imported, nil
 }
 

@@ -105,6 +105,9 @@ func (vm *VM) rememberedFirmware() (firmware, error) {
 	if record.Version != firmwareVersion {
 		return firmware{}, fmt.Errorf("%s has format %d, and this version reads %d", path, record.Version, firmwareVersion)
 	}
+	if record.Code == "" || record.Vars == "" {
+		return firmware{}, fmt.Errorf("%s is damaged: it lacks a path", path)
+	}
 	return record.firmware, nil
 }
 

@@ -61,6 +61,7 @@ func FuzzMonitor(f *testing.F) {
 
 func FuzzFirmwareRecord(f *testing.F) {
 	f.Add(`{"version":1,"code":"/c","vars":"/v"}`)
+	f.Add(`{"version":1}`)
 	f.Add(`{"version":2}`)
 	vm := newVM(&Host{config: Config{StateDir: f.TempDir()}}, testID, "vm")
 	require.NoError(f, os.Mkdir(vm.Dir(), 0o700))
