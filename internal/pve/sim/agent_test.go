@@ -52,6 +52,7 @@ func TestFileEncodings(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, string(content))
 	}
+	c.ok(write, "file=/tmp/f&content=é")
 	assert.Equal(t, map[string]any{"content": "é", "bytes-read": 1.0}, c.get(agent+"/file-read?file=/tmp/f"))
 	assert.Contains(t, c.do(write, "file=/tmp/f&content=€").Status, "500 Wide character in subroutine entry")
 	assert.Equal(t, "value may only be 61440 characters long", c.do(write, "file=/tmp/f&content="+strings.Repeat("x", 61441)).Errors["content"])
