@@ -48,13 +48,13 @@ func controlRoutes() []*route {
 		return newRoute("POST "+controlPrefix+name, adminOnly, func(r *call) (any, error) { return nil, act(r) }, s)
 	}
 	duration := text.with(func(v string) string {
-		_, err := time.ParseDuration(v)
-		return complainIf(err != nil, "invalid format - expected a duration such as 500ms or 10s")
+		d, err := time.ParseDuration(v)
+		return complainIf(err != nil || d < 0, "invalid format - expected a duration such as 500ms or 10s")
 	})
 	count, oneVM := integer.atLeast(0), schema{"vmid": vmidField.must()}
 	scheduled := schema{
 		"vmid": vmidField, "delay": duration, "skip": count, "times": count, "seed": count,
-		"chance": text.format(`^(0?\.\d+|1)$`, "expected a probability such as 0.1"),
+		"chance": text.format(`^(0?\.0*[1-9]\d*|1(\.0+)?)$`, "expected a probability above 0, such as 0.1"),
 	}
 	stage := oneOf(string(CloneAccepted), string(CloneStub), string(CloneCopied), string(CloneUnlocked), string(CloneMoved))
 	return []*route{

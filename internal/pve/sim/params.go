@@ -39,16 +39,6 @@ func (a args) forLog() url.Values {
 	return url.Values(kept)
 }
 
-// atoi returns zero for what is not a number.
-func atoi(s string) int {
-	n, _ := strconv.Atoi(s)
-	return n
-}
-
-func splitList(s string) []string {
-	return strings.FieldsFunc(s, func(r rune) bool { return strings.ContainsRune(",; \t\n", r) })
-}
-
 func unescape(s string) string {
 	if plain, err := url.PathUnescape(s); err == nil {
 		return plain

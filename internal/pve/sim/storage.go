@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -41,9 +40,10 @@ func (d disk) iso() bool       { return property(d.value, "media") == "cdrom" &&
 // fresh reports whether a clone gets a new volume even when it is linked.
 func (d disk) fresh() bool { return d.cloudInit() || strings.HasPrefix(d.key, "tpmstate") }
 
-// on returns the drive's value with another volume in it.
+// on returns the drive's value with another volume, which comes first as Proxmox writes it.
 func (d disk) on(v *Volume) string {
-	value := strings.Replace(d.value, d.volume, v.ID, 1)
+	others := slices.DeleteFunc(strings.Split(d.value, ","), func(p string) bool { return !strings.Contains(p, "=") || strings.HasPrefix(p, "file=") })
+	value := strings.Join(append([]string{v.ID}, others...), ",")
 	if d.cloudInit() {
 		return withProperty(value, "media", "cdrom")
 	}
@@ -141,27 +141,6 @@ func (c *Cluster) provide(d disk, vmid int, node string) (string, error) {
 		size = cloudInitBytes
 	}
 	return d.on(c.addVolume(s, node, Volume{Owner: vmid, Bytes: size}, d.cloudInit())), nil
-}
-
-const sizeUnits = "KMGT"
-
-func parseSize(s string) int64 {
-	n, _ := strconv.ParseFloat(strings.TrimRight(s, sizeUnits), 64)
-	if i := strings.IndexAny(s, sizeUnits); i >= 0 {
-		n *= float64(int64(1) << (10 * (1 + strings.IndexByte(sizeUnits, s[i]))))
-	}
-	return int64(min(n, 1<<60))
-}
-
-func formatSize(n int64) string {
-	unit := ""
-	for _, next := range sizeUnits {
-		if n == 0 || n%1024 != 0 {
-			break
-		}
-		n, unit = n/1024, string(next)
-	}
-	return strconv.FormatInt(n, 10) + unit
 }
 
 func (v *Volume) isOn(s *Storage, node string) bool {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"drover/internal/pve/sim/guest"
@@ -30,24 +29,6 @@ type vm struct {
 
 // config is the keys of a VM's configuration file.
 type config map[string]string
-
-// property reads a key of a string such as "virtio=AA:BB,bridge=vmbr0". The key "" is the value that has none.
-func property(value, key string) string {
-	for part := range strings.SplitSeq(value, ",") {
-		if k, v, named := strings.Cut(part, "="); named && k == key {
-			return v
-		} else if !named && key == "" {
-			return part
-		}
-	}
-	return ""
-}
-
-// withProperty sets a key of such a string.
-func withProperty(value, key, to string) string {
-	parts := slices.DeleteFunc(strings.Split(value, ","), func(p string) bool { return strings.HasPrefix(p, key+"=") })
-	return strings.Join(append(parts, key+"="+to), ",")
-}
 
 func (c config) keys() []string { return slices.Sorted(maps.Keys(c)) }
 func (c config) template() bool { return c["template"] == "1" }

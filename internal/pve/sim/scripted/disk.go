@@ -162,8 +162,8 @@ func (d *disk) mkdirAll(name string, mode fs.FileMode) error {
 	if d.isDir(name) {
 		return nil
 	}
-	if name != "/" {
-		if err := d.mkdirAll(path.Dir(name), mode); err != nil {
+	if parent := path.Dir(name); parent != name {
+		if err := d.mkdirAll(parent, mode); err != nil {
 			return err
 		}
 	}
