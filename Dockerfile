@@ -7,6 +7,7 @@ COPY . .
 ARG TARGETARCH
 ARG VERSION=0.0.0
 RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w -X drover/internal/cli.Version=$VERSION" -o /out/drover ./cmd/drover \
+    && scripts/notices ./cmd/drover >/out/THIRD-PARTY.txt \
     && install -d -m 1777 /out/root/tmp \
     && install -d -m 700 -o 65532 -g 65532 /out/root/var/lib/drover
 
@@ -14,7 +15,7 @@ FROM scratch
 COPY --from=build /out/root/ /
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/drover /usr/bin/drover
-COPY LICENSE /usr/share/doc/drover/copyright
+COPY --from=build /src/LICENSE /out/THIRD-PARTY.txt /usr/share/doc/drover/
 USER 65532:65532
 ENV PATH=/usr/bin STATE_DIRECTORY=/var/lib/drover
 VOLUME /var/lib/drover

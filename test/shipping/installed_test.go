@@ -24,7 +24,9 @@ func TestUnpackedPackagesRunTheDemo(t *testing.T) {
 		run(t, root, "env", "DPKG_DEB_COMPRESSOR_LEVEL=0", checkout+"/scripts/deb", testenv.Binary(t, name), runtime.GOARCH, "1.0", ".")
 		run(t, root, "dpkg-deb", "--extract", name+"_1.0_"+runtime.GOARCH+".deb", ".")
 		assert.Contains(t, read(t, root, "usr/share/bash-completion/completions", name), "__start_"+name)
+		assert.Regexp(t, `(?s)=== github.com/spf13/cobra@\S+\s+Apache License`, read(t, root, "usr/share/doc", name, "THIRD-PARTY.txt"))
 	}
+	assert.FileExists(t, filepath.Join(root, "usr/share/drover/monitoring/alerts.yaml"))
 	environment := []string{"PATH=/usr/bin:/bin"}
 	drover := func(args ...string) (int, string) {
 		cmd := exec.Command(filepath.Join(root, "usr/bin/drover"), args...)
