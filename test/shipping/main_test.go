@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package shipping checks what users install: the packages, the chart, the alerts and the dashboard.
+// Package shipping checks what users install: the packages, the chart, the alerts, the dashboard and the manual.
 package shipping
 
 import (
@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +43,13 @@ func read(t *testing.T, path ...string) string {
 	content, err := os.ReadFile(filepath.Join(path...))
 	require.NoError(t, err)
 	return string(content)
+}
+
+func submatches(pattern, text string) (found []string) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1])
+	}
+	return found
 }
 
 // patiently repeats an attempt until it succeeds. Debian under emulation needs more time than the rig gives.

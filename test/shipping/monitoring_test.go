@@ -33,13 +33,7 @@ func TestAlertsFireWhenTheyShould(t *testing.T) {
 func TestQueriesFindExportedSeries(t *testing.T) {
 	t.Parallel()
 	testenv.Programs(t, "promtool")
-	agent := rig.StartHost(t, "")
-	provider := rig.StartProvider(t, "--use-fake-backend")
-	liveOnce(t, provider)
-	_, err := contract.Plain(contract.Create, "no-such-machine").Send(provider)
-	require.Error(t, err)
-	_, providerPage := provider.HTTP("/metrics")
-	_, agentPage := agent.Request(http.MethodGet, "http://"+agent.MetricsAddr+"/metrics", "")
+	providerPage, agentPage := metricsPages(t)
 
 	tests := "tests:\n- interval: 1m\n  input_series:\n" +
 		inputSeries(providerPage, `job="provider",instance="p",provider="dc1"`) + inputSeries(agentPage, `job="agent",instance="a"`) +
@@ -48,6 +42,18 @@ func TestQueriesFindExportedSeries(t *testing.T) {
 		tests += fmt.Sprintf("  - {expr: %q, eval_time: 2m, exp_samples: [{labels: '{}', value: 1}]}\n", "group("+query+")")
 	}
 	run(t, "", "promtool", "test", "rules", rig.WriteFile(t, "queries.yaml", tests))
+}
+
+// metricsPages are the metrics of an agent, and of a provider that has done some work and refused a call.
+func metricsPages(t *testing.T) (providerPage, agentPage string) {
+	agent := rig.StartHost(t, "")
+	provider := rig.StartProvider(t, "--use-fake-backend")
+	liveOnce(t, provider)
+	_, err := contract.Plain(contract.Create, "no-such-machine").Send(provider)
+	require.Error(t, err)
+	_, providerPage = provider.HTTP("/metrics")
+	_, agentPage = agent.Request(http.MethodGet, "http://"+agent.MetricsAddr+"/metrics", "")
+	return providerPage, agentPage
 }
 
 // inputSeries turns a page of metrics into series with a target's labels.
@@ -94,11 +100,4 @@ func alertSelectors(t *testing.T) []string {
 	selectors := submatches(`([a-z]+_\w+(?:\{.*?\})?)`, expressions)
 	require.NotEmpty(t, selectors)
 	return selectors
-}
-
-func submatches(pattern, text string) (found []string) {
-	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-		found = append(found, match[1])
-	}
-	return found
 }
