@@ -8,9 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
-	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -24,14 +22,30 @@ var (
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
 
+// checked keeps aliases from making the work endless.
+type checked map[use]bool
+
+type use struct {
+	anchor *yaml.Node
+	as     reflect.Type
+}
+
 // conform checks a node against the type it will be decoded into, and rewrites spellings that can mean only one thing.
-// An alias is not followed: its anchor is checked where it stands.
-func conform(node *yaml.Node, t reflect.Type, name string) error {
+func (c checked) conform(node *yaml.Node, t reflect.Type, name string) error {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if node.Kind == yaml.AliasNode || isNull(node) {
+	if node.Kind == yaml.AliasNode {
+		if node = node.Alias; c[use{node, t}] {
+			return nil
+		}
+		c[use{node, t}] = true
+	}
+	if isNull(node) {
 		return nil
+	}
+	if node.ShortTag() == "!!binary" {
+		return errorAt(node, "%s must be text, not !!binary", name)
 	}
 	parser, parses := reflect.New(t).Interface().(encoding.TextUnmarshaler)
 	switch kind := t.Kind(); {
@@ -39,13 +53,13 @@ func conform(node *yaml.Node, t reflect.Type, name string) error {
 		if node.Kind != yaml.MappingNode {
 			return errorAt(node, "%s must be keys with values", name)
 		}
-		return conformMapping(node, t)
+		return c.conformMapping(node, t)
 	case !parses && kind == reflect.Slice:
 		if node.Kind != yaml.SequenceNode {
 			return errorAt(node, "%s must be a list, as in [a, b]", name)
 		}
 		for _, item := range node.Content {
-			if err := conform(item, t.Elem(), "each item of "+name); err != nil {
+			if err := c.conform(item, t.Elem(), "each item of "+name); err != nil {
 				return err
 			}
 		}
@@ -86,7 +100,7 @@ func conformScalar(node *yaml.Node, t reflect.Type, name string) error {
 	return nil
 }
 
-func conformMapping(node *yaml.Node, t reflect.Type) error {
+func (c checked) conformMapping(node *yaml.Node, t reflect.Type) error {
 	var fields map[string]reflect.Type
 	if t.Kind() == reflect.Struct {
 		fields = fieldsOf(t)
@@ -95,7 +109,17 @@ func conformMapping(node *yaml.Node, t reflect.Type) error {
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
 		if key.ShortTag() == "!!merge" {
+			merged := t
+			if value.Kind == yaml.SequenceNode {
+				merged = reflect.SliceOf(t)
+			}
+			if err := c.conform(value, merged, "<<"); err != nil {
+				return err
+			}
 			continue
+		}
+		if err := c.conform(key, reflect.TypeFor[string](), "a key"); err != nil {
+			return err
 		}
 		var valueType reflect.Type
 		if fields == nil {
@@ -114,7 +138,7 @@ func conformMapping(node *yaml.Node, t reflect.Type) error {
 			return errorAt(key, "%q is already set on line %d; remove one", key.Value, line)
 		}
 		seen[key.Value] = key.Line
-		if err := conform(value, valueType, key.Value); err != nil {
+		if err := c.conform(value, valueType, key.Value); err != nil {
 			return err
 		}
 	}
@@ -132,19 +156,4 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 		}
 	}
 	return fields
-}
-
-// Suggest words the likely fix for a name that is not among the known ones.
-func Suggest(name string, known []string) string {
-	known = slices.Sorted(slices.Values(known))
-	best, least := "", max(3, utf8.RuneCountInString(name)/3+1)
-	for _, candidate := range known {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < least {
-			best, least = candidate, distance
-		}
-	}
-	if best != "" {
-		return `did you mean "` + best + `"?`
-	}
-	return "known: " + strings.Join(known, ", ")
 }

@@ -54,31 +54,35 @@ func findStray(text string) error {
 }
 
 func decode(text string, target any) error {
+	parse := parseYAML
 	if json.Valid([]byte(text)) {
-		text = strings.ReplaceAll(text, "\t", " ") // white space in JSON, but not everywhere in YAML
+		parse = parseJSON
 	}
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	var document yaml.Node
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
+	root, err := parse(text)
+	if err != nil || root == nil {
 		return err
 	}
-	for {
-		var extra yaml.Node
-		if err := decoder.Decode(&extra); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-		if !isNull(extra.Content[0]) {
-			return errorAt(extra.Content[0], "a second document begins here; keep one to a file")
-		}
-	}
-	if err := conform(document.Content[0], reflect.TypeOf(target), "the file"); err != nil {
+	if err := (checked{}).conform(root, reflect.TypeOf(target), "the file"); err != nil {
 		return err
 	}
-	return document.Decode(target)
+	return root.Decode(target)
+}
+
+// parseYAML returns nil for a text with no document.
+func parseYAML(text string) (root *yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, err
+		case root == nil:
+			root = document.Content[0]
+		case !isNull(document.Content[0]):
+			return nil, errorAt(document.Content[0], "a second document begins here; keep one to a file")
+		}
+	}
 }
 
 type placedError struct {

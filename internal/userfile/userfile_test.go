@@ -1,6 +1,7 @@
 package userfile
 
 import (
+	"encoding/json"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -43,6 +44,7 @@ func TestEverySpellingGivesTheSameValue(t *testing.T) {
 		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM),
 		"UTF-16 unmarked": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"JSON with tabs":  "{\n\t\"name\":\t\"caf\\u00e9\", \"_note\": 1,\n\t\"node_count\": 4.0, \"enabled\": true, \"labels\": {\"Tier\": \"1\"}}",
+		"merged":          "x-a: &a {Name: café}\nx-b: &b {enabled: yes}\n<<: [*a, *b]\nnode_count: 4\nlabels: {Tier: 1}",
 		"loose":           "---\nName: café  \nNode-Count: '4'\nENABLED: Yes\nlabels: {Tier: 1}\n---\n",
 	} {
 		got, err := load(t, content)
@@ -53,25 +55,30 @@ func TestEverySpellingGivesTheSameValue(t *testing.T) {
 
 func TestErrorsGiveThePlaceAndTheFix(t *testing.T) {
 	for content, want := range map[string]string{
-		"name: a\nnode_cuont: 1":        `f.yml:2:1: unknown key "node_cuont"; did you mean "node_count"?`,
-		"```yaml\nname: a\n```":         "f.yml:1:1: this is a Markdown fence",
-		"// note\n{\"name\": \"a\"}":    "f.yml:1:1: this is not a comment",
-		"name: a\nwait:\u00a05s":        "f.yml:2:6: this is a no-break space",
-		"labels:\n\ta: b":               "f.yml:2:1: this line is indented with a tab",
-		"colour_scheme: red":            "known: addr, enabled, labels",
-		"name: a\nNAME: b":              `f.yml:2:1: "name" is already set on line 1`,
-		"node_count: 1.5":               "f.yml:1:13: node_count must be a whole number",
-		"node_count: 010":               "no leading zero",
-		"enabled: maybe":                "must be true or false",
-		"wait: 5":                       "with its unit",
-		"addr: 10.0.0":                  "f.yml:1:7: addr: ",
-		"tags: a":                       "tags must be a list",
-		"name: [a]":                     "name must be a single value",
-		"- name: a":                     "the file must be keys with values",
-		"name: a\n---\nname: b":         "f.yml:3:1: a second document",
-		"name: a\nlabels: {a: b":        "f.yml: line ",
-		"\nname: caf\xe9":               "f.yml:2: this is not UTF-8",
-		strings.Repeat("#", MaxBytes+1): "larger than the limit",
+		"name: a\nnode_cuont: 1":                              `f.yml:2:1: unknown key "node_cuont"; did you mean "node_count"?`,
+		"```yaml\nname: a\n```":                               "f.yml:1:1: this is a Markdown fence",
+		"// note\n{\"name\": \"a\"}":                          "f.yml:1:1: this is not a comment",
+		"name: a\nwait:\u00a05s":                              "f.yml:2:6: this is a no-break space",
+		"labels:\n\ta: b":                                     "f.yml:2:1: this line is indented with a tab",
+		"{\"name\": \"é\",\n \"tags\": [\"é\"], \"nmae\": 1}": `f.yml:2:17: unknown key "nmae"`,
+		"x-common: &c {node_cuont: 1}\n<<: *c":                `f.yml:1:15: unknown key "node_cuont"`,
+		"&loop {<<: *loop}":                                   "contains itself",
+		"labels: {a: !!binary /w==}":                          "f.yml:1:13: a must be text",
+		"labels: {!!binary /w==: a}":                          "f.yml:1:10: a key must be text",
+		"colour_scheme: red":                                  "known: addr, enabled, labels",
+		"name: a\nNAME: b":                                    `f.yml:2:1: "name" is already set on line 1`,
+		"node_count: 1.5":                                     "f.yml:1:13: node_count must be a whole number",
+		"node_count: 010":                                     "no leading zero",
+		"enabled: maybe":                                      "must be true or false",
+		"wait: 5":                                             "with its unit",
+		"addr: 10.0.0":                                        "f.yml:1:7: addr: ",
+		"tags: a":                                             "tags must be a list",
+		"name: [a]":                                           "name must be a single value",
+		"- name: a":                                           "the file must be keys with values",
+		"name: a\n---\nname: b":                               "f.yml:3:1: a second document",
+		"name: a\nlabels: {a: b":                              "f.yml: line ",
+		"\nname: caf\xe9":                                     "f.yml:2: this is not UTF-8",
+		strings.Repeat("#", MaxBytes+1):                       "larger than the limit",
 	} {
 		_, err := load(t, content)
 		require.ErrorContains(t, err, want)
@@ -90,5 +97,20 @@ func FuzzDecode(f *testing.F) {
 		if err := decode(text, new(sample)); err != nil {
 			require.NotEmpty(t, err.Error())
 		}
+	})
+}
+
+func FuzzJSONMeansWhatItDoesElsewhere(f *testing.F) {
+	f.Add(`{"example.com\/team"	:	"\ud83d\udc11 \u0085", "<<"` + "\n" + `: "null", "~": "1.10"}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var want, got map[string]string
+		if json.Unmarshal([]byte(text), &want) != nil || len(want) == 0 {
+			return
+		}
+		if err := decode(text, &got); err != nil {
+			require.ErrorContains(t, err, "is already set")
+			return
+		}
+		require.Equal(t, want, got)
 	})
 }
