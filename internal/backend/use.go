@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"time"
+	"unicode/utf8"
 
 	"drover/internal/provider"
 )
@@ -49,9 +50,12 @@ func Assignment(op *provider.Operation) Use {
 	return use
 }
 
-// Found describes a VM that has this use. Metadata that was mangled by hand is left out.
+// Found describes a VM that has this use. What was mangled by hand is left out: one string that is not UTF-8 would fail every List.
 func (u Use) Found(vm provider.VM) provider.FoundVM {
-	found := provider.FoundVM{VM: vm, Standing: standings[u.State], Cluster: u.Cluster}
+	found := provider.FoundVM{VM: vm, Standing: standings[u.State]}
+	if utf8.ValidString(u.Cluster) {
+		found.Cluster = u.Cluster
+	}
 	if text, err := base64.RawURLEncoding.DecodeString(u.Metadata); err != nil || json.Unmarshal(text, &found.Metadata) != nil {
 		found.Metadata = nil
 	}

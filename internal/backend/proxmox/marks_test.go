@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,6 +47,7 @@ func FuzzAssignmentCannotForgeAMarker(f *testing.F) {
 	f.Add(strings.Repeat("é", 512), strings.Repeat("<", 160))
 	f.Fuzz(func(t *testing.T, cluster, team string) {
 		owner := provider.VM{MachineID: "my lab/OnDemand/s/pve1/000", CreatedBy: "op-1"}
+		cluster = strings.ToValidUTF8(cluster, "") // as on the wire
 		op := &provider.Operation{Cluster: cluster, Metadata: map[string]string{"team": strings.ToValidUTF8(team, "")}}
 		before := "Ask Ops first.\n" + newDescription(owner, 104) + "\nRack 7"
 		after := marker{vmid: 104, Use: backend.Assignment(op)}.writeInto(before)
@@ -61,11 +63,11 @@ func FuzzAssignmentCannotForgeAMarker(f *testing.F) {
 }
 
 func FuzzAnyDescriptionTakesAMark(f *testing.F) {
-	f.Add("")
+	f.Add("drover: format=1 state=assigned cluster=%ff")
 	f.Add("drover: state=free\ndrover: format=1 metadata=e30%zz")
 	f.Add(strings.Repeat("x", maxDescriptionLength-len("\n\ndrover: format=1 vmid=104 state=assigned")))
 	f.Fuzz(func(t *testing.T, description string) {
-		parseMarker(description).Found(provider.VM{})
+		assert.True(t, utf8.ValidString(parseMarker(description).Found(provider.VM{}).Cluster))
 		after := marker{vmid: 104, Use: backend.Use{State: backend.Assigned, Cluster: "blue"}}.writeInto(description)
 		got := parseMarker(after)
 		assert.Equal(t, backend.Assigned, got.State)

@@ -60,6 +60,7 @@ var mishaps = []mishap{
 	{"migration", func(s scene) bool {
 		return s.isFinished() && s.cluster.Migrate(s.vmid, pick(s.dice, s.cluster.Nodes()...)) == nil
 	}},
+	{"VM put under HA", func(s scene) bool { return s.isFinished() && s.cluster.SetHA(s.vmid, true) == nil }},
 	{"stranger takes a VMID", func(s scene) bool {
 		for range 200 { // as soon as it is free
 			if s.others.take(s.vmid, s.dice) {
