@@ -111,6 +111,8 @@ func TestTroublesInTheMetricsAreNamed(t *testing.T) {
 	}
 	cluster.InjectTask(sim.TaskFault{Type: "qmclone", Delay: time.Second})
 	m := s.Walk(s.In()[0], contract.Create)
+	_, err := p.Get(t.Context(), &capacity.MachineRef{Id: "mistyped"})
+	require.Error(t, err)
 	v := again().passes()
 	v.has(doctor.OK, "no run since it started has failed")
 	require.NotContains(t, v.output, "since it started got an error")
@@ -121,7 +123,7 @@ func TestTroublesInTheMetricsAreNamed(t *testing.T) {
 	cluster.InjectTask(sim.TaskFault{Type: "qmstart", Error: "kvm: cannot set up guest memory"})
 	s.Begin(contract.Plain(contract.Configure, m.GetId()))
 	s.Await(m.GetId(), contract.Failed)
-	_, err := p.Delete(t.Context(), &capacity.DeleteRequest{MachineId: "unknown"})
+	_, err = p.Delete(t.Context(), &capacity.DeleteRequest{MachineId: "unknown"})
 	require.Error(t, err)
 	v = again()
 	require.Contains(t, v.has(doctor.Fail, "cannot set up guest memory"), "qm start")

@@ -29,7 +29,7 @@ const (
 	failed      = capacity.MachineState_MACHINE_STATE_FAILED
 	withdrawn   = capacity.MachineState_MACHINE_STATE_UNSPECIFIED
 
-	exampleID = "proxmox/OnDemand/pve.small/pve1/000"
+	exampleID = "proxmox/OnDemand/pve.large/pve1/000"
 )
 
 // commands is what the subcommands share. The clients are set while one runs.

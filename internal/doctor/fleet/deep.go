@@ -80,10 +80,10 @@ func (r *trialRun) use(ctx context.Context) {
 	if !r.step(ctx, "configure", r.Timeouts.Configure, configuration, r.Backend.Configure) {
 		return
 	}
-	r.lookFor(ctx, r.Guest.BootstrapExec[0], doctor.Fail, "--bootstrap-exec")
-	r.lookFor(ctx, "kubelet", doctor.Warn, "a node, unless the bootstrap installs it,")
+	r.lookFor(ctx, r.Guest.BootstrapExec[0], doctor.Fail, "--bootstrap-exec names")
+	r.lookFor(ctx, "kubelet", doctor.Warn, "a node needs unless the bootstrap installs it")
 	if r.Guest.ReadyCommand == "" || r.Guest.DrainCommand == "" {
-		r.lookFor(ctx, "kubectl", doctor.Warn, "the default --ready-command or --drain-command")
+		r.lookFor(ctx, "kubectl", doctor.Warn, "the default --ready-command or --drain-command needs")
 	}
 	drain := r.operation()
 	drain.Cluster, drain.Grace = configuration.Cluster, time.Minute
@@ -91,7 +91,7 @@ func (r *trialRun) use(ctx context.Context) {
 }
 
 // lookFor asks through a bootstrap, which is the one way that a backend runs a command.
-func (r *trialRun) lookFor(ctx context.Context, program string, level doctor.Level, user string) {
+func (r *trialRun) lookFor(ctx context.Context, program string, level doctor.Level, why string) {
 	const absent = "42"
 	limited, cancel := context.WithTimeout(ctx, r.Timeouts.Configure)
 	defer cancel()
@@ -101,7 +101,7 @@ func (r *trialRun) lookFor(ctx context.Context, program string, level doctor.Lev
 		r.report.OK("deep guest", "it has "+program)
 	case strings.Contains(err.Error(), "exited "+absent):
 		r.report.Add(doctor.Finding{
-			Level: level, Check: "deep guest", Message: fmt.Sprintf("it has no %s, which %s needs", program, user),
+			Level: level, Check: "deep guest", Message: fmt.Sprintf("it has no %s, which %s", program, why),
 			Fix: doctor.Comment("install " + program + " in the template or image"),
 		})
 	default:

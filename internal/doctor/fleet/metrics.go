@@ -69,8 +69,10 @@ func (m metrics) diagnoseOperations(report *doctor.Report, createTimeout time.Du
 	}
 }
 
+// diagnoseCalls leaves out Get and the operator's calls, where an error is most often a mistyped id.
 func (m metrics) diagnoseCalls(report *doctor.Report) {
-	calls, answered := m.sums(`grpc_requests_total\{code="\w+",method="(\w+)"\}`), m.sums(`grpc_requests_total\{code="OK",method="(\w+)"\}`)
+	const methods = `method="(Create|Configure|Drain|Delete|List)"`
+	calls, answered := m.sums(`grpc_requests_total\{code="\w+",`+methods+`\}`), m.sums(`grpc_requests_total\{code="OK",`+methods+`\}`)
 	for _, method := range slices.Sorted(maps.Keys(calls)) {
 		if refused := calls[method] - answered[method]; refused > calls[method]*refusedShare {
 			report.Warn("calls", fmt.Sprintf("%.0f of %.0f %s calls since it started got an error", refused, calls[method], method),
