@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,7 +86,7 @@ func TestProviderWithMutualTLS(t *testing.T) {
 	sh.run(0, "machine history", id)
 	require.Contains(t, sh.run(6, "machine history", id, "--tls-cert", shard.CertFile, "--tls-key", shard.KeyFile).stderr, "bigfleet://admin")
 
-	doctor := append(security, "--addr", p.Addr, "--metrics-addr", p.MetricsAddr, "--state", p.StatePath)
+	doctor := slices.Concat(security, []string{"--addr", p.Addr, "--metrics-addr", p.MetricsAddr, "--state", p.StatePath})
 	require.Contains(t, sh.run(1, "doctor --use-fake-backend", doctor...).stdout, "--client-cert")
 	require.Contains(t, sh.run(0, "doctor --use-fake-backend --client-cert "+admin.CertFile+" --client-key "+admin.KeyFile, doctor...).stdout, "none is FAILED")
 }
