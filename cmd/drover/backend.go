@@ -39,11 +39,7 @@ func (d *daemon) openBackend(ctx context.Context) error {
 		return err
 	}
 	d.backendFor = func(context.Context) provider.Backend { return backend }
-	var placements []proxmox.Placement
-	for _, offering := range d.offerings {
-		placements = append(placements, proxmox.Placement{Type: offering.Type, Zone: offering.Zone})
-	}
-	err = backend.Check(ctx, placements)
+	err = backend.Check(ctx, d.offerings)
 	// An outage is no reason to stay down: BigFleet still needs the list of machines.
 	if errors.Is(err, proxmox.ErrUnreachable) {
 		d.log.Warn("skipping the start-up check", "err", err)

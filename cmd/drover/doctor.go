@@ -22,7 +22,6 @@ import (
 	"drover/internal/provider"
 	"drover/internal/store/etcd"
 	"drover/internal/tlsconf"
-	"drover/internal/userfile"
 )
 
 const flagsFix = "drover provider --help  # correct the flag that is named"
@@ -146,10 +145,10 @@ func (e *examination) checkState(ctx context.Context, running bool) {
 	report, path, rehearsal := &e.report, e.state.place, fleet.Rehearsal{Label: e.label, Offerings: e.offerings}
 	switch {
 	case isEtcd(path):
-		sealer, err := (&daemon{providerFlags: &e.providerFlags}).sharedSealer()
+		sealer, err := e.sharedSealer()
 		report.Passes("state key", err, "(umask 077; set -C; openssl rand -hex 32 >state.key)  # for a new fleet; give each provider the same --state-key-file")
-		if config, err := e.etcdConfig(); report.Passes("state", err, flagsFix) {
-			fleet.SharedState{Rehearsal: rehearsal, Etcd: config, Sealer: sealer}.Diagnose(ctx, report)
+		if cluster, err := e.state.etcd.cluster(path); report.Passes("state", err, flagsFix) {
+			fleet.SharedState{Rehearsal: rehearsal, Cluster: cluster, Sealer: sealer}.Diagnose(ctx, report)
 		}
 		return
 	case strings.Contains(path, "://"):
@@ -164,24 +163,4 @@ func (e *examination) checkState(ctx context.Context, running bool) {
 		}
 	}
 	fleet.StateFile{Rehearsal: rehearsal, Path: path, KeyFile: cmp.Or(e.state.keyFile, path+".key")}.Diagnose(ctx, report, running)
-}
-
-// etcdConfig is the way into etcd that the provider would take.
-func (e *examination) etcdConfig() (config etcd.Config, err error) {
-	flags := e.state.etcd
-	if _, err := flags.cluster(e.state.place); err != nil {
-		return config, err
-	}
-	config.URL, config.User = e.state.place, flags.user
-	if flags.tls != (tlsconf.Files{}) {
-		if config.TLS, err = tlsconf.Client(flags.tls); err != nil {
-			return config, err
-		}
-		config.TLS.MinVersion = 0 // etcd 3.4 stops at TLS 1.2
-	}
-	if flags.passwordFile != "" {
-		config.Password, err = userfile.ReadText(flags.passwordFile)
-	}
-	config.Password = strings.TrimSpace(config.Password)
-	return config, err
 }

@@ -60,16 +60,6 @@ func (d *daemon) serveTerm(ctx context.Context, term *etcd.Term, sealer *store.S
 	return ctx.Err() == nil && term.Context().Err() != nil, err
 }
 
-func (d *daemon) sharedSealer() (*store.Sealer, error) {
-	switch {
-	case d.state.keyFile != "":
-		return store.ReadSealer(d.state.keyFile)
-	case d.backend == backendFake:
-		return store.PublicSealer(), nil
-	}
-	return nil, errors.New("state in etcd needs --state-key-file, with the same key for every provider; make one with: openssl rand -hex 32")
-}
-
 // permit is asked before each write to a backend.
 func (d *daemon) permit(ctx context.Context) error {
 	if term := d.term.Load(); term != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"drover/internal/store"
 	"drover/internal/store/etcd"
 	"drover/internal/tlsconf"
 	"drover/internal/userfile"
@@ -53,4 +54,14 @@ func (f *etcdFlags) cluster(place string) (_ *etcd.Cluster, err error) {
 		config.Password = strings.TrimSpace(config.Password)
 	}
 	return etcd.New(config)
+}
+
+func (f *providerFlags) sharedSealer() (*store.Sealer, error) {
+	switch {
+	case f.state.keyFile != "":
+		return store.ReadSealer(f.state.keyFile)
+	case f.backend == backendFake:
+		return store.PublicSealer(), nil
+	}
+	return nil, errors.New("state in etcd needs --state-key-file, with the same key for every provider; make one with: openssl rand -hex 32")
 }

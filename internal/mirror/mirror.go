@@ -2,8 +2,10 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -62,7 +64,13 @@ func (f *Fleet) Machines() []*capacity.Machine {
 	return slices.SortedFunc(maps.Values(f.machines), byID)
 }
 
-func byID(a, b *capacity.Machine) int { return strings.Compare(a.GetId(), b.GetId()) }
+// byID puts slot 1000 after slot 999.
+func byID(a, b *capacity.Machine) int {
+	offeringA, slotA := path.Split(a.GetId())
+	offeringB, slotB := path.Split(b.GetId())
+	digits := func(slot string) int { return len(slot) - len(strings.TrimLeft(slot, "0123456789")) }
+	return cmp.Or(strings.Compare(offeringA, offeringB), digits(slotA)-digits(slotB), strings.Compare(slotA, slotB))
+}
 
 // StateName is a state as people write it, such as IDLE.
 func StateName(state capacity.MachineState) string {

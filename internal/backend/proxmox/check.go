@@ -17,12 +17,6 @@ import (
 // ErrUnreachable is wrapped by an error of Check when no API URL answers.
 var ErrUnreachable = errors.New("the Proxmox API is unreachable")
 
-// Placement is an instance type that is offered on a node.
-type Placement struct {
-	Type provider.InstanceType
-	Zone string
-}
-
 // checkup is one run of Check. It gathers every problem, so that one restart is enough to fix them all.
 type checkup struct {
 	*Backend
@@ -40,10 +34,10 @@ func (b *Backend) newCheckup(report *doctor.Report) *checkup {
 	return &checkup{Backend: b, granted: map[string]pve.Privileges{}, templates: map[int]source{}, report: report}
 }
 
-// Check returns an error for what would fail every Create of a placement, and logs what may pass or can be done without.
-func (b *Backend) Check(ctx context.Context, placements []Placement) error {
+// Check returns an error for what would fail every Create of an offering, and logs what may pass or can be done without.
+func (b *Backend) Check(ctx context.Context, offerings []provider.Offering) error {
 	c := b.newCheckup(&doctor.Report{})
-	err := c.run(ctx, placements)
+	err := c.run(ctx, offerings)
 	var refusals []error
 	for _, finding := range c.report.Findings {
 		if slices.Contains(c.problems, finding.Message) {
@@ -58,18 +52,18 @@ func (b *Backend) Check(ctx context.Context, placements []Placement) error {
 	return errors.Join(append(refusals, err)...)
 }
 
-func (c *checkup) run(ctx context.Context, placements []Placement) (err error) {
+func (c *checkup) run(ctx context.Context, offerings []provider.Offering) (err error) {
 	if err := c.checkEndpoints(ctx); err != nil {
 		return err
 	}
 	if c.listing, err = retryBriefly(ctx, func() (*listing, error) { return c.list(ctx) }); err != nil {
 		return err
 	}
-	if err := c.checkVMPrivileges(ctx, placements); err != nil {
+	if err := c.checkVMPrivileges(ctx, offerings); err != nil {
 		return err
 	}
-	for _, placement := range placements {
-		if err := c.checkPlacement(ctx, placement); err != nil {
+	for _, offering := range offerings {
+		if err := c.checkOffering(ctx, offering); err != nil {
 			return err
 		}
 	}
@@ -104,9 +98,9 @@ func (c *checkup) checkEndpoints(ctx context.Context) error {
 	return nil
 }
 
-func (c *checkup) checkVMPrivileges(ctx context.Context, placements []Placement) error {
+func (c *checkup) checkVMPrivileges(ctx context.Context, offerings []provider.Offering) error {
 	needed := machinePrivileges(c.version)
-	if slices.ContainsFunc(placements, func(p Placement) bool { return p.Type.DiskGiB > 0 }) {
+	if slices.ContainsFunc(offerings, func(o provider.Offering) bool { return o.Type.DiskGiB > 0 }) {
 		needed = append(needed, "VM.Config.Disk")
 	}
 	paths := []string{"/vms"}
@@ -127,17 +121,17 @@ func (c *checkup) checkVMPrivileges(ctx context.Context, placements []Placement)
 	return nil
 }
 
-func (c *checkup) checkPlacement(ctx context.Context, p Placement) error {
-	online, member := c.listing.nodes[p.Zone]
+func (c *checkup) checkOffering(ctx context.Context, o provider.Offering) error {
+	online, member := c.listing.nodes[o.Zone]
 	if !member {
-		c.refuse("nodes", fmt.Sprintf("node %q is not in the cluster (%s)", p.Zone, strings.Join(slices.Sorted(maps.Keys(c.listing.nodes)), ", ")),
+		c.refuse("nodes", fmt.Sprintf("node %q is not in the cluster (%s)", o.Zone, strings.Join(slices.Sorted(maps.Keys(c.listing.nodes)), ", ")),
 			"pvecm nodes  # use these names in --nodes and --offerings")
 		return nil
 	}
 	if !online {
-		c.report.Fail("nodes", "node "+p.Zone+" is offline: its machines cannot be created or changed until it is back", offlineFix)
+		c.report.Fail("nodes", "node "+o.Zone+" is offline: its machines cannot be created or changed until it is back", offlineFix)
 	}
-	template := templateFor(p.Type, p.Zone)
+	template := templateFor(o.Type, o.Zone)
 	if row, ok := c.listing.guests[template]; ok && !c.listing.nodes[row.Node] {
 		c.report.Fail("template", fmt.Sprintf("template %d is on node %s, which is offline", template, row.Node), offlineFix)
 		return nil
@@ -151,14 +145,14 @@ func (c *checkup) checkPlacement(ctx context.Context, p Placement) error {
 	if !src.config.Template {
 		c.report.Warn("template", fmt.Sprintf("VM %d is not a template, so its clones are full copies", template), fmt.Sprint("qm template ", template))
 	}
-	if err := src.reaches(p.Zone); err != nil && online {
+	if err := src.reaches(o.Zone); err != nil && online {
 		c.refuse("storage", err.Error(), fmt.Sprintf("qm clone %d NEWID --full 1 --storage SHARED && qm template NEWID  # and use that template", template))
 	}
 	if err := c.checkClonePrivileges(ctx, src); err != nil {
 		return err
 	}
 	if c.config.Storage != "" {
-		c.checkTargetStorage(src, p.Zone)
+		c.checkTargetStorage(src, o.Zone)
 	}
 	return nil
 }

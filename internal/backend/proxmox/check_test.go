@@ -37,7 +37,7 @@ func TestDocumentedRoleIsEnoughAndEachMissingPrivilegeIsNamed(t *testing.T) {
 			token, err := r.NewToken(name, grants...)
 			r.must(err)
 			r.useToken(token)
-			return r.Check(r.ctx, []Placement{{op.Type, op.Zone}})
+			return r.Check(r.ctx, offered(op.Type, op.Zone))
 		}
 
 		r.must(check("documented", grants))
@@ -66,16 +66,16 @@ func TestDocumentedRoleIsEnoughAndEachMissingPrivilegeIsNamed(t *testing.T) {
 
 func TestCheckRefusesImpossibleNodesAndStorages(t *testing.T) {
 	onEachVersion(t, sim.Config{}, func(t *testing.T, r *rig) {
-		assert.ErrorContains(t, r.Check(r.ctx, []Placement{{small, "pve9"}}), `node "pve9" is not in the cluster (pve1, pve2, pve3)`)
+		assert.ErrorContains(t, r.Check(r.ctx, offered(small, "pve9")), `node "pve9" is not in the cluster (pve1, pve2, pve3)`)
 
 		r.settings.Storage = sim.LocalStorage
 		r.useToken(r.AdminToken())
-		r.must(r.Check(r.ctx, []Placement{{small, "pve1"}}))
-		assert.ErrorContains(t, r.Check(r.ctx, []Placement{{small, "pve2"}}), "local-lvm is not shared")
+		r.must(r.Check(r.ctx, offered(small, "pve1")))
+		assert.ErrorContains(t, r.Check(r.ctx, offered(small, "pve2")), "local-lvm is not shared")
 
 		r.settings.Storage = "local"
 		r.restart()
-		assert.ErrorContains(t, r.Check(r.ctx, []Placement{{small, "pve1"}}), "does not hold VM images")
+		assert.ErrorContains(t, r.Check(r.ctx, offered(small, "pve1")), "does not hold VM images")
 	})
 }
 
@@ -115,7 +115,7 @@ func TestWorkGoesOnThroughAnotherURL(t *testing.T) {
 		r.settings.API.Fingerprints, r.settings.API.CAFile = nil, filepath.Join(t.TempDir(), "ca.pem")
 		r.must(os.WriteFile(r.settings.API.CAFile, r.CAPEM(), 0o600))
 		r.restart()
-		r.must(r.Check(r.ctx, []Placement{{small, "pve1"}}))
+		r.must(r.Check(r.ctx, offered(small, "pve1")))
 		assert.Contains(t, r.logs.String(), "an API URL cannot be used")
 		r.must(r.DeleteVM(r.ctx, r.on(vm)))
 		r.requireNothingLeft()

@@ -70,12 +70,12 @@ func TestLocalStorageServesEachNodeFromItsOwnTemplate(t *testing.T) {
 	templates := []sim.Template{{VMID: 9000, Storage: sim.LocalStorage}, {VMID: 9002, Node: "pve2", Storage: sim.LocalStorage}}
 	onEachVersion(t, sim.Config{Templates: templates}, func(t *testing.T, r *rig) {
 		const complaint = "template 9000 is on storage of pve1 that node pve2 cannot reach"
-		assert.ErrorContains(t, r.Check(r.ctx, []Placement{{small, "pve2"}}), complaint)
+		assert.ErrorContains(t, r.Check(r.ctx, offered(small, "pve2")), complaint)
 		assert.ErrorContains(t, r.CloneVM(r.ctx, r.creation("pve2")), complaint)
 
 		op := r.creation("pve2")
 		op.Type.TemplateByZone = map[string]int{"pve2": 9002}
-		r.must(r.Check(r.ctx, []Placement{{op.Type, "pve1"}, {op.Type, "pve2"}}))
+		r.must(r.Check(r.ctx, offered(op.Type, "pve1", "pve2")))
 		r.must(r.CloneVM(r.ctx, op))
 		assert.Equal(t, "pve2", r.live(made(op)).Node)
 	})
@@ -86,7 +86,7 @@ func TestMissingTemplateWarnsThenFailsCreate(t *testing.T) {
 		const wording = "locate template VMID 9999: VMID 9999 not found in cluster"
 		op := r.creation("pve1")
 		op.Type.TemplateVMID = 9999
-		r.must(r.Check(r.ctx, []Placement{{op.Type, "pve1"}}))
+		r.must(r.Check(r.ctx, offered(op.Type, "pve1")))
 		assert.Contains(t, r.logs.String(), wording)
 		assert.ErrorContains(t, r.CloneVM(r.ctx, op), wording)
 		r.must(r.rollBack(op))

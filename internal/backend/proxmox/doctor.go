@@ -28,12 +28,8 @@ func apiFix(err error) string {
 
 // Diagnose is the start-up check, and what is too slow or too strict for it. It only reads.
 func (b *Backend) Diagnose(ctx context.Context, offerings []provider.Offering, report *doctor.Report) {
-	var placements []Placement
-	for _, offering := range offerings {
-		placements = append(placements, Placement{offering.Type, offering.Zone})
-	}
 	c := b.newCheckup(report)
-	err := c.run(ctx, placements)
+	err := c.run(ctx, offerings)
 	if err == nil {
 		report.OKUnlessFaulted("api", fmt.Sprintf("Proxmox VE %d: each URL's certificate is trusted, and the token is accepted", c.version))
 		report.OKUnlessFaulted("nodes", "the cluster has "+strings.Join(slices.Sorted(maps.Keys(c.listing.nodes)), ", "))

@@ -249,3 +249,10 @@ func (r *rig) requireNothingLeft() {
 }
 
 func once() sim.Schedule { return sim.Schedule{Times: 1} }
+
+func offered(instanceType provider.InstanceType, zones ...string) (offerings []provider.Offering) {
+	for _, zone := range zones {
+		offerings = append(offerings, provider.Offering{Profile: provider.Profile{Type: instanceType, Zone: zone}, Count: 1})
+	}
+	return offerings
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -38,6 +39,7 @@ func (c *Cluster) stand(ctx context.Context, note string) (*Term, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to etcd: %w", err)
 	}
+	host, _ := os.Hostname() // only a hint for operators
 	t := &Term{cluster: c, client: client}
 	t.Write = t.write
 	t.lasts, t.end = context.WithCancelCause(context.Background())
@@ -47,7 +49,7 @@ func (c *Cluster) stand(ctx context.Context, note string) (*Term, error) {
 	err = t.try(ctx, func(ctx context.Context) error {
 		lease, err := client.Grant(ctx, leaseSeconds)
 		if err == nil {
-			t.lease, t.key = lease.ID, fmt.Sprintf("%s%x", c.candidates(), lease.ID)
+			t.lease, t.key = lease.ID, fmt.Sprintf("%s%s/%x", c.candidates(), host, lease.ID)
 		}
 		return err
 	})
