@@ -120,7 +120,7 @@ func TestDHCPIsLimitedForEachTap(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, passed, dhcpBurst)
 	assert.LessOrEqual(t, float64(passed), 1+dhcpBurst+dhcpPerSecond*time.Since(began).Seconds())
-	assert.Contains(t, r.run(r.inside(v), "nft list chain bridge drover dhcp_client"), "limit rate over 10/second burst 50 packets")
+	assert.Contains(t, r.run(r.inside(v), "nft list set bridge drover dhcp_rates"), `"`+loud.Tap()+`" limit rate over 10/second burst 50 packets`)
 }
 
 func TestOutsideReachesGuestsAndNothingElse(t *testing.T) {

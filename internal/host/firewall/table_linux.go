@@ -1,6 +1,11 @@
 package firewall
 
-import "github.com/google/nftables"
+import (
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+)
 
 // Table is everything that one nftables table should hold. Keep what changes often in Sets: their members are
 // updated in place, whereas any other difference replaces the table. A table with no chains should not exist.
@@ -66,8 +71,12 @@ func (t Table) setHeader(i int) *nftables.Set {
 		kinds = append(kinds, field.kind)
 	}
 	// Left without an ID, the library takes one from an unguarded global.
-	return &nftables.Set{
+	header := &nftables.Set{
 		Table: t.header(), ID: uint32(i + 1), Name: set.Name, KeyType: nftables.MustConcatSetType(kinds...),
 		Dynamic: set.Meter, HasTimeout: set.Meter,
 	}
+	if slices.Equal(kinds, []nftables.SetDatatype{nftables.TypeIFName}) {
+		header.KeyByteOrder = binaryutil.NativeEndian // or nft lists each name as ""
+	}
+	return header
 }
