@@ -200,7 +200,7 @@ func TestBadRepliesFailOnlyTheirOwnCall(t *testing.T) {
 }
 
 func TestOutputIsCutAtTheLimit(t *testing.T) {
-	for _, size := range []int{qga.MaxOutput, qga.MaxOutput + 1, qga.MaxOutput + 3, 3 * qga.MaxOutput} {
+	for _, size := range []int{qga.MaxOutput, qga.MaxOutput + 1, qga.MaxOutput + 4096} {
 		output := bytes.Repeat([]byte("0?>~\xff"), size/5+1)[:size]
 		reply, err := json.Marshal(map[string]qga.Status{"return": {Exited: true, Stdout: output, Stderr: []byte("err")}})
 		require.NoError(t, err)
