@@ -34,7 +34,7 @@ func TestPackagesUnderSystemd(t *testing.T) {
 	t.Parallel()
 	sh := bootDebian(t, buildDist(t))
 
-	sh("cd /root; tar -xf /dev/vdb; dpkg -i *.deb; ready 8080")
+	sh("cd /root; tar -xf /dev/vdb; apt-get install -y ./*.deb; ready 8080")
 	assert.Equal(t, "enabled\ndisabled", sh("systemctl is-enabled drover-agent drover-provider"))
 	sh(`api /vpcs '{"name":"vp-shop","cidr":"10.20.0.0/16"}'; api '/vpcs/vp-shop?wait=running'
 		api /subnets '{"name":"sn-front","vpc":"vp-shop","cidr":"10.20.1.0/24"}'; api '/subnets/sn-front?wait=running'`)
@@ -55,9 +55,16 @@ func TestPackagesUnderSystemd(t *testing.T) {
 	}
 	assert.Equal(t, "# edited", sh("tail -n1 /etc/drover/agent.yml"))
 
-	sh(`sed -i '/USE_FAKE/s/^#//; $a DROVER_PROVIDER_STATE=/var/lib/drover-provider/fake.db' /etc/drover/provider.env
+	// The manual's steps, with the simulator for Proxmox.
+	sh(`systemd-run --unit sim drover sim --dir /root/sim; until [ -e /root/sim/sim.json ]; do sleep 1; done
+		cd /root/sim; mv ca.pem pve-root-ca.pem; install -m 640 -g drover token pve-root-ca.pem /etc/drover/
+		sed -i -E '/_(PROXMOX_|NODES)/s/^#//; s|https://pve1.*|https://127.0.0.1:8006|' /etc/drover/provider.env
 		systemctl enable --now drover-provider; ready 9091 || { journalctl -u drover-provider; false; }`)
-	assert.Equal(t, "drover\nroot", sh("stat -c %U /var/lib/drover-provider/fake.db /var/lib/drover/agent.db"))
+	sh(`id=$(drover machine list | grep -om1 'proxmox/[^ ]*'); echo 'kubeadm join' >/root/blob
+		drover machine create $id; drover machine configure $id --cluster blue --bootstrap-file /root/blob
+		systemctl restart drover-provider; ready 9091; drover machine drain $id --yes; drover machine delete $id --yes`)
+	assert.Equal(t, "drover\nroot", sh("stat -c %U /var/lib/drover-provider/proxmox.db /var/lib/drover/agent.db"))
+	sh("systemctl stop sim; rm /etc/drover/token /etc/drover/pve-root-ca.pem")
 
 	sh("dpkg --purge drover drover-agent; test ! -e /etc/drover; test -e /var/lib/drover/agent.db")
 	assert.Empty(t, sh("find /etc/systemd -name 'drover*'"))
