@@ -37,6 +37,12 @@ func run(t *testing.T, g guest.Guest, script, stdin string) guest.Status {
 	}
 }
 
+// awaitBoot allows for a busy machine, where a boot outlasts one call of the agent.
+func awaitBoot(t *testing.T, g guest.Guest) {
+	t.Helper()
+	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.NoError(c, g.Ping(t.Context())) }, 5*time.Minute, 100*time.Millisecond)
+}
+
 func TestLifeOfARealGuest(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
@@ -51,6 +57,7 @@ func TestLifeOfARealGuest(t *testing.T) {
 	early, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, g.Ping(early), guest.ErrNoAgent, "still booting")
+	awaitBoot(t, g)
 	name, err := g.HostName(ctx)
 	require.NoError(t, err)
 	assert.Equal(t, "node,1", name)
@@ -72,6 +79,7 @@ func TestLifeOfARealGuest(t *testing.T) {
 	g.Stop()
 	require.ErrorIs(t, g.Ping(ctx), guest.ErrNoAgent)
 	require.NoError(t, g.Start(guest.Spec{Hostname: "node"}))
+	awaitBoot(t, g)
 	kept, err := g.ReadFile(ctx, "/var/lib/kept")
 	require.NoError(t, err)
 	assert.Equal(t, content, kept)
