@@ -28,9 +28,6 @@ func TestTinyGuestWithoutNetwork(t *testing.T) {
 	fmt.Fprintln(console, "\ntouch /run/typed")
 	m.awaitFile("/run/typed")
 
-	require.NoError(t, m.agent.SetTime(t.Context(), time.Date(2031, 6, 1, 0, 0, 0, 0, time.UTC)))
-	assert.Equal(t, "2031-06", m.sh("date +%Y-%m"))
-
 	const bootID = "/proc/sys/kernel/random/boot_id"
 	first := m.sh("echo kept >/var/lib/file; cat " + bootID)
 	require.NoError(t, m.agent.Shutdown(t.Context(), qga.Reboot))

@@ -33,8 +33,7 @@ func Handler(stopping context.Context, a *agent.Agent, access Access, log *slog.
 	r.addResources()
 	r.addVMActions()
 	r.addConsole(mux)
-	r.addBackup()
-	r.addCapacity()
+	r.addHost()
 	// Unknown fields are ignored.
 	for _, schema := range config.Components.Schemas.Map() {
 		schema.AdditionalProperties = true

@@ -20,14 +20,6 @@ func (c *Client) HostName(ctx context.Context) (string, error) {
 	return reply.Name, err
 }
 
-// SetTime sets the guest's system and hardware clocks.
-func (c *Client) SetTime(ctx context.Context, t time.Time) error {
-	args := struct {
-		Nanoseconds int64 `json:"time"`
-	}{t.UnixNano()}
-	return c.command(ctx, request{"guest-set-time", args}, &struct{}{}, maxReply)
-}
-
 // ShutdownMode says what follows a shutdown.
 type ShutdownMode string
 
