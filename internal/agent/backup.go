@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	"drover/api/host"
@@ -22,7 +24,7 @@ func Restore(cfg *config.Config, backup io.Reader, disconnect bool) ([]UnknownVM
 	if err != nil {
 		return nil, fmt.Errorf("read the backup: %w", err)
 	}
-	if err := errors.Join(a.checkKey(), a.keepRunningVMsOn()); err != nil {
+	if err := errors.Join(a.checkKey(), a.keepVMsThatMovedOn()); err != nil {
 		return nil, err
 	}
 	unknown, err := a.unknownVMs()
@@ -85,10 +87,13 @@ func (a *Agent) checkKey() error {
 	return nil
 }
 
-// keepRunningVMsOn keeps an old record from stopping a VM that was started since, or rolling back one that was finished.
-func (a *Agent) keepRunningVMsOn() error {
+// keepVMsThatMovedOn keeps an old record from stopping a VM that was started since, or remaking the disks of one that was finished.
+func (a *Agent) keepVMsThatMovedOn() error {
 	for _, r := range a.VMs.records {
-		if r.State == host.Deleting || qemu.PidIn(filepath.Join(vmsDir(a.cfg), r.ID)) == 0 {
+		dir := filepath.Join(vmsDir(a.cfg), r.ID)
+		_, err := os.Stat(dir)
+		finished := r.State == host.Creating && !errors.Is(err, fs.ErrNotExist)
+		if r.State == host.Deleting || !finished && qemu.PidIn(dir) == 0 {
 			continue
 		}
 		on := *r

@@ -68,7 +68,7 @@ func OnHost(ctx context.Context, out io.Writer) error {
 	} else if len(left) > 0 {
 		return fmt.Errorf("VM %s is still there", left[0].Name)
 	}
-	s.say("\nThe machine went through its whole life, and its VM is gone.")
+	s.conclude()
 	return nil
 }
 

@@ -70,7 +70,7 @@ func OnSimulator(ctx context.Context, out io.Writer, realGuest bool) (err error)
 	if err := s.liveOnce(ctx, addr, play, throughProxmox(api)); err != nil {
 		return err
 	}
-	s.say("\nThe machine went through its whole life, and its VM is gone.")
+	s.conclude()
 	return nil
 }
 

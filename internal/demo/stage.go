@@ -39,6 +39,13 @@ func (s *stage) stop() {
 	for _, stop := range slices.Backward(s.stops) {
 		stop()
 	}
+	s.stops = nil
+}
+
+// conclude has the last word, after the programs'.
+func (s *stage) conclude() {
+	s.stop()
+	s.say("\nThe machine went through its whole life, and its VM is gone.")
 }
 
 // close stops the programs and removes their files.

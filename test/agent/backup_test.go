@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"drover/api/host"
+	"drover/internal/store"
+	"drover/internal/store/storetest"
 	"drover/test/rig"
 )
 
@@ -79,6 +82,38 @@ func TestRestoreEndsNoVMAndReportsNewerOnes(t *testing.T) {
 	require.ErrorContains(t, err, newer)
 	require.Equal(t, qemus, h.ChildrenLike("qemu-system"))
 	require.FileExists(t, newer+"/vda.qcow2")
+}
+
+func TestRestoreKeepsTheDiskOfAVMThatWasThenBeingCreated(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, watchful)
+	h.Network("a")
+	disk := h.Path("data/vms", rig.Make(h, h.VMs(), rig.BlankVM("clone", "sn-a")).ID, "vda.qcow2")
+	backup := h.Path("agent.backup")
+	mustRun(t, h, "backup", backup)
+	power(t, h, "clone", host.Stop, host.Stopped)
+	h.Kill()
+	h.Sh(fmt.Sprintf("rm %s; qemu-io -c 'write -P 7 0 512' %s", h.Path("data/agent.db"), disk))
+
+	// The backup becomes one taken while the VM was being restored from a warm image, which begins by clearing its directory.
+	file, err := os.Open(backup)
+	require.NoError(t, err)
+	defer file.Close()
+	records, err := store.ReadBackup(file)
+	require.NoError(t, err)
+	record, _ := records.Get("vm/clone")
+	earlier := strings.Replace(string(record), `"state":"running","built":true,"spec":{`, `"state":"creating","spec":{"boot":{"warm":"w"},`, 1)
+	require.NotEqual(t, string(record), earlier)
+	require.NoError(t, records.Commit(storetest.Put("vm/clone", earlier)))
+	content, err := store.Backup(records)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(backup, content, 0o600))
+
+	mustRun(t, h, "restore", backup)
+	h.Start()
+	rig.Await(h, h.VMs(), "clone", host.Running)
+	power(t, h, "clone", host.Stop, host.Stopped)
+	h.Sh("qemu-io -r -c 'read -P 7 0 512' " + disk)
 }
 
 func TestBackupOverMutualTLS(t *testing.T) {
