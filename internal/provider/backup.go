@@ -2,7 +2,6 @@ package provider
 
 import (
 	"bytes"
-	"context"
 	"errors"
 
 	"drover/internal/store"
@@ -29,34 +28,4 @@ func ReadBackup(content []byte) (store.Store, error) {
 		return nil, err
 	}
 	return state, errors.Join(CheckState(state), state.Commit(store.Change{Key: restoredKey, Value: []byte("1")}))
-}
-
-// audit runs once after a restore. Machines have moved on since the backup, so where a VM's marks
-// contradict its record, the VM is believed.
-func (p *Provider) audit(ctx context.Context) error {
-	inventory, err := p.describe(ctx, p.readySpares())
-	if err != nil {
-		return err
-	}
-	for _, vm := range inventory.Unknown {
-		m := p.copyOf(vm.MachineID)
-		if !m.occupied() || m.agreesWith(vm) {
-			continue
-		}
-		m = &Machine{ID: m.ID, Marks: m.Marks}
-		if p.adopt(m, vm) {
-			if err := p.save(m, eraseBlob(m)); err != nil {
-				return err
-			}
-		}
-	}
-	return p.cfg.Store.Commit(store.Change{Key: restoredKey})
-}
-
-func (m *Machine) agreesWith(vm FoundVM) bool {
-	if m.CreatedBy != vm.CreatedBy && m.CreatedBy != "" {
-		return false
-	}
-	return vm.Standing == Unmarked || m.State == Failed && !m.Failure.Vacant ||
-		(vm.Standing == Assigned) == (m.Cluster != "") && vm.Cluster == m.Cluster
 }

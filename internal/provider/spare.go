@@ -157,11 +157,8 @@ func (p *Provider) destroySpare(s *spare) error {
 	if s.Ready {
 		op.VM.Ref = s.Progress.Ref
 	}
-	// A claim that failed may have left either id in the marker.
-	for _, id := range []string{s.ID, s.Claimant} {
-		if op.VM.MachineID = id; id == "" || s.Progress.Ref == "" {
-			continue
-		}
+	for _, id := range p.markersOf(s) {
+		op.VM.MachineID = id
 		if err := p.call(ctx, opDeleteVM, func() error { return p.cfg.Backend.DeleteVM(ctx, op) }); err != nil {
 			return err
 		}
@@ -174,4 +171,16 @@ func (p *Provider) destroySpare(s *spare) error {
 	delete(p.spares.byID, s.ID)
 	p.spares.announce()
 	return nil
+}
+
+// markersOf are the machine ids that a spare's VM may bear. A claim that failed may have left its claimant's.
+// One that is in a restored backup may have succeeded long ago, and then the VM is the claimant's own.
+func (p *Provider) markersOf(s *spare) []string {
+	switch claimant := p.fleet.get(s.Claimant); {
+	case s.Progress.Ref == "":
+		return nil
+	case s.Claimant == "" || claimant != nil && claimant.CreatedBy == s.CreatedBy:
+		return []string{s.ID}
+	}
+	return []string{s.ID, s.Claimant}
 }

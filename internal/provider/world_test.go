@@ -110,6 +110,8 @@ type stagedBackend struct {
 	calls  []string
 	hook   hook
 	vacant bool
+	// unseen is the id of a VM that is in no inventory.
+	unseen string
 }
 
 type hook func(ctx context.Context, name string, op *Operation) error
@@ -219,6 +221,7 @@ func (b *stagedBackend) DescribeManaged(ctx context.Context, known []VM) (invent
 				inventory.Moved = append(inventory.Moved, found.VM)
 			}
 		}
+		delete(unknown, b.unseen)
 		inventory.Unknown = slices.Collect(maps.Values(unknown))
 	})
 	return inventory, b.step(ctx, opDescribeManaged, nil, func() {})
