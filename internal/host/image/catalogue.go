@@ -61,11 +61,8 @@ func (c Catalogue) Import(ctx context.Context, id, source, sha256 string, progre
 		return Imported{}, err
 	}
 
-	if err := c.Remove(id); err != nil {
-		return Imported{}, err
-	}
 	partial := dir + partialSuffix
-	if err := os.MkdirAll(partial, 0o700); err != nil {
+	if err := errors.Join(os.RemoveAll(partial), os.MkdirAll(partial, 0o700)); err != nil {
 		return Imported{}, err
 	}
 	defer os.RemoveAll(partial)
@@ -80,7 +77,8 @@ func (c Catalogue) Import(ctx context.Context, id, source, sha256 string, progre
 	if err := atomicfile.Write(filepath.Join(partial, manifestName), text, 0o600); err != nil {
 		return Imported{}, err
 	}
-	if err := os.Rename(partial, dir); err != nil {
+	// What is left of an earlier copy goes only now: disks may rest on it, and the source may be gone for good.
+	if err := errors.Join(os.RemoveAll(dir), os.Rename(partial, dir)); err != nil {
 		return Imported{}, err
 	}
 	return image, atomicfile.SyncDir(c.Dir)

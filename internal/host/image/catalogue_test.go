@@ -65,6 +65,20 @@ func TestImportAndOverlay(t *testing.T) {
 	}
 }
 
+func TestFailedImportKeepsContentThatLostItsManifest(t *testing.T) {
+	t.Parallel()
+	c, dir := newCatalogue(t)
+	_, err := c.Import(t.Context(), "id", dir+"/raw", "", nil)
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(c.Dir+"/id/image.json"))
+	_, err = c.Import(t.Context(), "id", dir+"/gone", "", nil)
+	require.Error(t, err)
+	require.FileExists(t, c.Dir+"/id/disk", "VMs' disks rest on it")
+	_, err = c.Import(t.Context(), "id", dir+"/raw", "", nil)
+	require.NoError(t, err)
+	require.NoError(t, c.Check("id"))
+}
+
 func TestBlankDisk(t *testing.T) {
 	t.Parallel()
 	c, dir := newCatalogue(t)
