@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"drover/api/host"
@@ -70,7 +71,8 @@ func (d *vmDriver) startWarm(ctx context.Context, r *record[vmSpec]) (restored b
 		if cause = d.restoreClone(ctx, r, warm); cause == nil {
 			return true, nil
 		}
-		if ctx.Err() == nil {
+		// A full disk is no fault of the state, which could not be made again either.
+		if ctx.Err() == nil && !errors.Is(cause, syscall.ENOSPC) {
 			d.warm.discard(warm, cause)
 		}
 		cause = fmt.Errorf("warm image %q: %w", warm.Name, cause)

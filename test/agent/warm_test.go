@@ -219,6 +219,8 @@ func TestWhatCannotBeRestoredBootsColdAndSaysWhy(t *testing.T) {
 		h.destroy("unfit")
 	}
 
+	requireFullDiskSparesTheState(h)
+
 	require.NoError(t, os.Truncate(h.statePath("disk.qcow2"), 4096))
 	vm := rig.Make(h.Host, h.VMs(), h.request("fallen", 0))
 	require.Empty(t, vm.WarmImage)
@@ -236,6 +238,18 @@ func TestWhatCannotBeRestoredBootsColdAndSaysWhy(t *testing.T) {
 	h.destroy("mended")
 	rig.Unmake(h.Host, h.WarmImages(), "warm")
 	require.Empty(t, h.ChildrenLike("guest=_warm-"))
+}
+
+func requireFullDiskSparesTheState(h warmHost) {
+	t := h.T
+	require.NoError(t, syscall.Mount("tmpfs", h.Path("data/vms"), "tmpfs", 0, "size=4k,mode=0700"))
+	defer func() { require.NoError(t, syscall.Unmount(h.Path("data/vms"), syscall.MNT_DETACH)) }()
+	vm, err := h.VMs().Create(h.Context(), h.request("cramped", 0))
+	require.NoError(t, err)
+	_, err = h.VMs().Wait(h.Context(), vm.Ref(), host.Running)
+	require.ErrorContains(t, err, "space left on device")
+	h.destroy("cramped")
+	require.Empty(t, h.awaitWarm().RemadeBecause)
 }
 
 func TestWarmClonesOfDebian(t *testing.T) {
