@@ -18,6 +18,9 @@ func (a *Agent) Power(ref host.Ref, action host.PowerAction, force bool) (host.V
 			r.State, r.Error, r.Spec.Off = host.Starting, "", false
 			return a.checkRoom(r.Name, r.Spec)
 		}
+		if r.State == host.Stopping && !r.Spec.Off {
+			a.VMs.kick(r.Name) // or its worker would go on with the reboot
+		}
 		r.State, r.Error, r.Spec.Off, r.Force = host.Stopping, "", action == host.Stop, force
 		return nil
 	})

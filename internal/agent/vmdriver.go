@@ -133,6 +133,9 @@ func (d *vmDriver) attach(ctx context.Context, r *record[vmSpec]) error {
 func (d *vmDriver) run(ctx context.Context, r *record[vmSpec]) error {
 	machine := d.machine(r)
 	status, err := machine.Status(ctx)
+	if status == qemu.PoweredDown && r.State == host.Starting {
+		status, err = qemu.Off, machine.Shutdown(ctx, 0) // it still holds the taps
+	}
 	switch {
 	case err != nil:
 		return err
