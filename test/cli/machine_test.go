@@ -40,6 +40,15 @@ func TestMachinesLife(t *testing.T) {
 	require.Contains(t, sh.run(8, "machine drain", id).stderr, "--yes")
 	sh.atTerminal(8, "machine drain "+id, "[y/N]", "\n")
 	require.Contains(t, sh.run(0, "machine get", id).stdout, "state: MACHINE_STATE_CONFIGURED")
+
+	// The machine moves to another cluster while the question is open.
+	asking := sh.background("machine drain " + id)
+	asking.await("[y/N]")
+	sh.run(0, "machine drain --yes", id)
+	sh.run(0, "machine configure --bootstrap-file - --cluster green", id)
+	_, err := asking.keyboard.WriteString("y\n")
+	require.NoError(t, err)
+	require.Contains(t, asking.end(4), "nothing was changed")
 	require.Contains(t, sh.atTerminal(0, "machine drain "+id, "[y/N]", "y\n"), "is IDLE")
 
 	sh.stdin = "echo no way in >&2; exit 1"

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"drover/api/capacity"
 	"drover/api/operator"
@@ -105,10 +106,7 @@ func (c *commands) perform(cmd *cobra.Command, t transition) *cobra.Command {
 	cmd.RunE = c.connected(func(cmd *cobra.Command, args []string) error {
 		id := args[0]
 		if t.danger != "" {
-			if _, err := c.provider.Get(cmd.Context(), &capacity.MachineRef{Id: id}); err != nil {
-				return err
-			}
-			if err := consent.Ask(cmd, t.danger, id); err != nil {
+			if err := c.confirm(cmd, &consent, t.danger, id); err != nil {
 				return err
 			}
 		}
@@ -135,6 +133,23 @@ func (c *commands) perform(cmd *cobra.Command, t transition) *cobra.Command {
 		return nil
 	})
 	return cmd
+}
+
+// confirm looks again after the answer: an id names a slot, which BigFleet may have put to another use meanwhile.
+func (c *commands) confirm(cmd *cobra.Command, consent *ui.Consent, danger, id string) error {
+	ref := &capacity.MachineRef{Id: id}
+	asked, err := c.provider.Get(cmd.Context(), ref)
+	if err != nil {
+		return err
+	}
+	if err := consent.Ask(cmd, danger, id); err != nil {
+		return err
+	}
+	now, err := c.provider.Get(cmd.Context(), ref)
+	if err == nil && (now.GetState() != asked.GetState() || now.GetCluster() != asked.GetCluster() || !proto.Equal(now.GetHost(), asked.GetHost())) {
+		return cli.Errorf(cli.Conflict, "nothing was changed, because something else has acted on %s meanwhile; see drover machine history %[1]s", id)
+	}
+	return err
 }
 
 func (t transition) judge(m *capacity.Machine) (ui.Progress, error) {
