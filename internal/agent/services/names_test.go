@@ -15,14 +15,16 @@ import (
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"drover/internal/testenv"
 )
 
 var upstreams atomic.Uint32
 
 // startUpstream serves on a loopback address outside the VPC. Its answer for big.example fits only TCP.
 func startUpstream(t testing.TB) (address netip.Addr, clientPorts *sync.Map) {
-	address, clientPorts = netip.AddrFrom4([4]byte{127, 0, 53, byte(upstreams.Add(1))}), &sync.Map{}
-	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+	clientPorts = &sync.Map{}
+	return serveUpstream(t, func(w dns.ResponseWriter, query *dns.Msg) {
 		clientPorts.Store(w.RemoteAddr().String(), true)
 		reply, name := new(dns.Msg).SetReply(query), query.Question[0].Name
 		for i := 0; i == 0 || name == "big.example." && i < 100; i++ {
@@ -32,7 +34,12 @@ func startUpstream(t testing.TB) (address netip.Addr, clientPorts *sync.Map) {
 			reply.Truncate(dns.MinMsgSize)
 		}
 		_ = w.WriteMsg(reply)
-	})
+	}), clientPorts
+}
+
+func serveUpstream(t testing.TB, handler dns.HandlerFunc) netip.Addr {
+	testenv.Root(t)
+	address := netip.AddrFrom4([4]byte{127, 0, 53, byte(upstreams.Add(1))})
 	packets, err := net.ListenPacket("udp4", address.String()+":53")
 	require.NoError(t, err)
 	listener, err := net.Listen("tcp4", address.String()+":53")
@@ -40,7 +47,7 @@ func startUpstream(t testing.TB) (address netip.Addr, clientPorts *sync.Map) {
 	t.Cleanup(func() { packets.Close(); listener.Close() })
 	go dns.ActivateAndServe(nil, packets, handler)  //nolint:errcheck // ends when closed
 	go dns.ActivateAndServe(listener, nil, handler) //nolint:errcheck // ends when closed
-	return address, clientPorts
+	return address
 }
 
 func (g *standIn) dialDNS(network string) (conn *dns.Conn) {
