@@ -129,3 +129,28 @@ func TestQuestionsAboutTheHost(t *testing.T) {
 		assert.Equal(t, want, used, vni)
 	}
 }
+
+func TestATunnelHoldsAllThePeersThatTheAgentAdmits(t *testing.T) {
+	t.Parallel()
+	r, v := newRig(t), plan("vp", VXLAN)
+	for peer := ip("198.18.0.1"); len(v.Peers) < 1024; peer = peer.Next() {
+		v.Peers = append(v.Peers, peer)
+	}
+	r.ensure(v)
+	v.Peers[0] = ip("198.19.0.1")
+	r.ensure(v)
+	assert.Empty(t, r.problems(v))
+	entries := r.run(r.inside(v), "bridge fdb | grep ^00:00:00:00:00:00")
+	assert.Equal(t, 1024, strings.Count(entries, "\n"))
+	assert.NotContains(t, entries, "dst 198.18.0.1 ")
+}
+
+func TestAFloodEntryOfAnEarlierVersionGoesWithItsPeer(t *testing.T) {
+	t.Parallel()
+	r, v := newRig(t), plan("vp", VXLAN)
+	r.ensure(v)
+	r.run(r.inside(v), "VX="+v.Subnets[0].tunnel()+`
+		bridge fdb append 00:00:00:00:00:00 dev $VX dst 192.0.2.9; ip link property add dev $VX altname $VX-floods-192.0.2.9`)
+	r.ensure(v)
+	assert.NotContains(t, r.run(r.inside(v), "bridge fdb; ip link"), "192.0.2.9")
+}

@@ -17,7 +17,11 @@ import (
 // VXLANPort is the port that IANA assigns. Linux defaults to another.
 const VXLANPort = 4789
 
-var floodMAC = make(net.HardwareAddr, 6)
+var (
+	floodMAC = make(net.HardwareAddr, 6)
+	// The kernel keeps no owner for a flood entry, so each of ours has a twin under this multicast address ("drov").
+	recordMAC = net.HardwareAddr{0x03, 0x64, 0x72, 0x6f, 0x76, 0x00}
+)
 
 // VNIInUse reports whether a tunnel on VXLANPort, wherever it lives, has its socket here and uses the VNI.
 func (n *Namespace) VNIInUse(vni int) (bool, error) {
@@ -48,16 +52,17 @@ func (n *Namespace) Retune(tunnel netlink.Link, local netip.Addr, learning bool)
 }
 
 // Floods lists the peers to which a tunnel copies broadcasts, and the peers for which AddFlood was called.
-// The kernel keeps no owner for such an entry, so each of ours is recorded as an alternative name of the tunnel.
 func (n *Namespace) Floods(tunnel netlink.Link) (all, ours []netip.Addr, err error) {
 	entries, err := n.forwarding(tunnel)
 	for _, entry := range entries {
 		if bytes.Equal(entry.HardwareAddr, floodMAC) {
 			all = append(all, Addr(entry.IP))
+		} else if bytes.Equal(entry.HardwareAddr, recordMAC) {
+			ours = append(ours, Addr(entry.IP))
 		}
 	}
 	for _, name := range tunnel.Attrs().AltNames {
-		if peer, err := netip.ParseAddr(strings.TrimPrefix(name, floodPrefix(tunnel))); err == nil {
+		if peer, err := netip.ParseAddr(strings.TrimPrefix(name, oldRecordPrefix(tunnel))); err == nil {
 			ours = append(ours, peer)
 		}
 	}
@@ -66,10 +71,8 @@ func (n *Namespace) Floods(tunnel netlink.Link) (all, ours []netip.Addr, err err
 
 // AddFlood makes the tunnel copy broadcasts to peer.
 func (n *Namespace) AddFlood(tunnel netlink.Link, peer netip.Addr) error {
-	if record := floodPrefix(tunnel) + peer.String(); !slices.Contains(tunnel.Attrs().AltNames, record) {
-		if err := n.LinkAddAltName(tunnel, record); err != nil {
-			return err
-		}
+	if err := n.NeighAppend(forwardingEntry(tunnel, recordMAC, peer)); err != nil {
+		return err
 	}
 	return n.NeighAppend(forwardingEntry(tunnel, floodMAC, peer))
 }
@@ -89,10 +92,14 @@ func (n *Namespace) RemoveFlood(tunnel netlink.Link, peer netip.Addr) error {
 			return err
 		}
 	}
-	return n.LinkDelAltName(tunnel, floodPrefix(tunnel)+peer.String())
+	if record := oldRecordPrefix(tunnel) + peer.String(); slices.Contains(tunnel.Attrs().AltNames, record) {
+		return n.LinkDelAltName(tunnel, record)
+	}
+	return n.NeighDel(forwardingEntry(tunnel, recordMAC, peer))
 }
 
-func floodPrefix(tunnel netlink.Link) string { return tunnel.Attrs().Name + "-floods-" }
+// oldRecordPrefix begins the alternative names that are the record on a tunnel from an earlier version. A link holds only 496.
+func oldRecordPrefix(tunnel netlink.Link) string { return tunnel.Attrs().Name + "-floods-" }
 
 func (n *Namespace) forwarding(tunnel netlink.Link) ([]netlink.Neigh, error) {
 	return Dump(func() ([]netlink.Neigh, error) { return n.NeighList(tunnel.Attrs().Index, unix.AF_BRIDGE) })
