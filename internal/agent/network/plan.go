@@ -76,6 +76,8 @@ const (
 	PublicIP Mode = "public_ip"
 )
 
+const bridgePrefix = "br-"
+
 // Subnet is one bridge in the VPC's namespace, and its way out.
 type Subnet struct {
 	ID   string
@@ -90,7 +92,7 @@ type Subnet struct {
 }
 
 // Bridge is the name of the subnet's bridge in the VPC's namespace.
-func (s Subnet) Bridge() string { return "br-" + s.ID }
+func (s Subnet) Bridge() string { return bridgePrefix + s.ID }
 
 // Port is one NIC of a VM.
 type Port struct {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 
@@ -40,9 +41,31 @@ func (h *Host) RemoveSubnet(v VPC, s Subnet) error {
 		return err
 	}
 	return h.ifPresent(v, func(p *pass) {
-		p.ok(errors.Join(p.vpc.Remove(s.tunnel()), p.vpc.Remove(s.Bridge())), "removing subnet %s", s.Name)
+		p.ok(p.removeSubnet(s), "removing subnet %s", s.Name)
 		p.writeFilter()
 	})
+}
+
+// straySubnets are left by a restore from a backup. They would keep a later subnet from its VNI and its route.
+func (p *pass) straySubnets() {
+	links, err := link.Dump(p.vpc.LinkList)
+	p.ok(err, "listing the links of VPC %s", p.plan.Name)
+	for _, l := range links {
+		id, isBridge := strings.CutPrefix(l.Attrs().Name, bridgePrefix)
+		if _, err := p.plan.subnet(id); err == nil || !isBridge || l.Attrs().Group != link.Group {
+			continue
+		}
+		s := Subnet{ID: id}
+		p.wrong(func() error { return p.removeSubnet(s) }, "interface %s belongs to no subnet%s", s.Bridge(), p.vpc.suffix)
+	}
+}
+
+// removeSubnet takes the bridge last, since by that the rest is found.
+func (p *pass) removeSubnet(s Subnet) error {
+	if err := errors.Join(p.host.Remove(s.hostEnd()), p.vpc.Remove(s.tunnel())); err != nil {
+		return err
+	}
+	return p.vpc.Remove(s.Bridge())
 }
 
 func (v VPC) subnet(id string) (Subnet, error) {

@@ -133,8 +133,32 @@ func (p *pass) transitRoutes(outer netlink.Link) {
 	}
 	for _, to := range want {
 		route := &netlink.Route{LinkIndex: outer.Attrs().Index, Dst: single(to), Scope: netlink.SCOPE_LINK}
-		p.wrong(func() error { return errors.Join(p.forgetFlows(to), p.host.RouteReplace(route)) }, "route to %s missing%s", to, p.host.suffix)
+		p.wrong(func() error {
+			if err := p.evict(to); err != nil {
+				return err
+			}
+			return errors.Join(p.forgetFlows(to), p.host.RouteReplace(route))
+		}, "route to %s missing%s", to, p.host.suffix)
 	}
+}
+
+// evict cuts off a VPC that still has the transit address, as one can after a restore from a backup.
+// Its forwards and floating IPs would otherwise lead to the address's next holder.
+func (p *pass) evict(transit netip.Addr) error {
+	routes, err := link.Dump(func() ([]netlink.Route, error) {
+		return p.host.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Dst: single(transit)}, netlink.RT_FILTER_DST)
+	})
+	if err != nil || len(routes) == 0 {
+		return err
+	}
+	holder, err := p.host.LinkByIndex(routes[0].LinkIndex)
+	if err != nil || !isTransit(holder) {
+		return err
+	}
+	id := strings.TrimPrefix(holder.Attrs().Name, transitPrefix)
+	other := &pass{plan: VPC{ID: id, Name: id}, repair: true, host: p.host}
+	other.outside()
+	return other.err
 }
 
 // forgetFlows ends the connections of a transit address that comes or goes, so that none passes to its next holder.

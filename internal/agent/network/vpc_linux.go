@@ -11,13 +11,14 @@ import (
 	"drover/internal/host/netns"
 )
 
-// EnsureVPC makes or repairs the VPC's namespace and filter.
-func (h *Host) EnsureVPC(v VPC) error { return h.ensure(v, func(*pass) {}) }
+// EnsureVPC makes or repairs the VPC's namespace and filter, and removes the links of subnets that the plan lacks.
+func (h *Host) EnsureVPC(v VPC) error { return h.ensure(v, (*pass).straySubnets) }
 
 // CheckVPC lists what EnsureVPC would repair, leaving to CheckSubnet and CheckPort what the filter lacks for them.
 func (h *Host) CheckVPC(v VPC) []string {
 	return h.check(v, "netns missing", func(p *pass) {
 		p.namespace()
+		p.straySubnets()
 		drift := p.readFilter()
 		if len(drift.Extra) > 0 {
 			p.wrong(nil, "filter has entries that belong to no subnet or VM%s", p.vpc.suffix)
