@@ -2,6 +2,7 @@ package network
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -55,10 +56,13 @@ func (p *pass) fenceParts() (present, absent []*netlink.Rule) {
 
 // openGate prepares the host to carry VPCs' packets.
 func (p *pass) openGate() {
-	p.table(p.host, gateTable())
 	forwarding, err := p.host.Sysctl(ipForward)
 	present, absent := p.fenceParts()
-	if !p.ok(err, "reading a sysctl") || forwarding != "0" && present == nil {
+	if p.ok(err, "reading a sysctl") && forwarding == "0" && present == nil {
+		p.ok(p.checkNoLinkForwards(), "turning the host's forwarding on")
+	}
+	p.table(p.host, gateTable())
+	if forwarding != "0" && present == nil {
 		return
 	}
 	for _, rule := range absent {
@@ -67,6 +71,18 @@ func (p *pass) openGate() {
 	if forwarding == "0" {
 		p.wrong(func() error { return p.setForwarding("1") }, "sysctl net.ipv4.ip_forward is 0, not 1%s", p.host.suffix)
 	}
+}
+
+// checkNoLinkForwards spares a host that forwards on some links only. The fence would stop that, and closeGate forget it.
+func (p *pass) checkNoLinkForwards() error {
+	links, err := link.Dump(p.host.LinkList)
+	for _, l := range links {
+		// A link that has gone meanwhile, or has no IPv4, does not forward.
+		if on, _ := p.host.Sysctl("net/ipv4/conf/" + l.Attrs().Name + "/forwarding"); on == "1" && !isTransit(l) {
+			return fmt.Errorf("interface %s forwards while net.ipv4.ip_forward is 0, and would be cut off; set ip_forward to 1 yourself", l.Attrs().Name)
+		}
+	}
+	return err
 }
 
 // closeGate undoes openGate once no VPC has a transit link.

@@ -366,3 +366,15 @@ func TestTablesHoldAllThatTheAgentAdmits(t *testing.T) {
 	require.NoError(t, r.EnsureOutside(v))
 	assert.Empty(t, append(r.CheckVPC(v), r.CheckOutside(v)...))
 }
+
+func TestAHostThatForwardsOnOneLinkIsLeftAsItIs(t *testing.T) {
+	t.Parallel()
+	r, v := newRig(t), plan("vp", VXLAN)
+	newInternet(r)
+	r.run(r.ns, "echo 1 >/proc/sys/net/ipv4/conf/lan/forwarding")
+	before := r.hostState()
+	v.NAT = ip("169.254.64.1")
+	assert.ErrorContains(t, r.EnsureOutside(v), "interface lan forwards")
+	require.NoError(t, r.RemoveVPC(v))
+	assert.Equal(t, before, r.hostState())
+}
