@@ -32,6 +32,9 @@ func (a *Agent) chooseNICs(spec *vmSpec, interfaces []host.Interface) error {
 
 		nic := nicSpec{ID: newID(), Subnet: subnet.Name, SubnetID: subnet.ID, MTU: subnet.Spec.MTU, Primary: req.Primary}
 		ips, macs := a.holders(subnet, spec.NICs)
+		if err := a.addHosts(ips, subnet.Spec); err != nil {
+			return err
+		}
 		if nic.IP, err = chooseIP(field+".ip", req.IP, subnet.Spec.CIDR, ips); err != nil {
 			return err
 		}
@@ -75,6 +78,26 @@ func (a *Agent) holders(subnet *record[subnetSpec], own []nicSpec) (ips map[neti
 		}
 	}
 	return ips, macs
+}
+
+// addHosts keeps a guest on the host's bridge from taking over an address that the hosts depend on.
+func (a *Agent) addHosts(holders map[netip.Addr]string, subnet subnetSpec) error {
+	if subnet.Mode == network.VXLAN {
+		return nil
+	}
+	for _, vpc := range a.VPCs.records {
+		for _, peer := range vpc.Spec.Peers {
+			holders[peer] = fmt.Sprintf("a peer of vpc %q", vpc.Name)
+		}
+	}
+	if gateway, none := a.network.DefaultGateway(); none == nil && holders[gateway] == "" {
+		holders[gateway] = "the host's gateway"
+	}
+	own, err := a.network.HostAddresses()
+	for _, ip := range own {
+		holders[ip] = "this host"
+	}
+	return err
 }
 
 func (spec subnetSpec) sharesWire(other subnetSpec) bool {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"drover/api/host"
+	"drover/internal/agent/network"
 )
 
 const (
@@ -44,12 +45,34 @@ func (a *Agent) ChangeVPC(ref host.Ref, change host.VPCChange) (host.VPC, error)
 		if r.State == host.Deleting {
 			return conflict("vpc %q cannot be changed while %s", r.Name, r.State)
 		}
-		if err = r.Spec.apply(change); err == nil {
+		before := r.Spec.Peers
+		if err = r.Spec.apply(change); err == nil && overIPv6(r.Spec.Peers) && !overIPv6(before) {
+			err = a.checkMTUs(r)
+		}
+		if err == nil {
 			a.chooseTransit(&r.Spec)
 			a.VPCs.kick(r.Name)
 		}
 		return err
 	})
+}
+
+func overIPv6(peers []netip.Addr) bool { return len(peers) > 0 && peers[0].Is6() }
+
+// checkMTUs refuses peers that leave a tunnel less room than its guests were told of.
+func (a *Agent) checkMTUs(vpc *record[vpcSpec]) error {
+	for _, name := range slices.Sorted(slices.Values(a.Subnets.names(subnetsIn(vpc.Name)))) {
+		subnet := a.Subnets.records[name].Spec
+		if subnet.Mode != network.VXLAN {
+			continue
+		}
+		if most, err := a.network.OverlayMTU(subnet.Uplink, vpc.Spec.Peers); err != nil {
+			return err
+		} else if subnet.MTU > most {
+			return unusable("peers: subnet %q has mtu %d, and the way to these peers carries %d", name, subnet.MTU, most)
+		}
+	}
+	return nil
 }
 
 func (spec *vpcSpec) apply(change host.VPCChange) (err error) {

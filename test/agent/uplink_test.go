@@ -150,3 +150,29 @@ func TestImageWithTheWrongChecksumIsNeverUsed(t *testing.T) {
 	rig.Unmake(h, h.Images(), "base")
 	rig.Make(h, h.Images(), host.ImageRequest{Name: "base", Source: url, SHA256: sum})
 }
+
+func TestBridgedGuestGetsNoAddressOfAHostOrItsGateway(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, impatient+"default_interface: office")
+	addLAN(t, h, "office", "192.0.2.1/24")
+	h.Sh("ip address add 192.0.2.2/24 dev office; ip route add default via 192.0.2.1")
+	rig.Make(h, h.VPCs(), host.VPCRequest{Name: "vp-a", CIDR: "10.20.0.0/16", Peers: []string{"192.0.2.3"}})
+	rig.Make(h, h.Subnets(), host.SubnetRequest{Name: "sn-a", VPC: "vp-a", Mode: "bridge", CIDR: "192.0.2.0/24", InterfaceIP: "192.0.2.4"})
+	vm := rig.BlankVM("vm", "sn-a")
+	require.Equal(t, "192.0.2.5", rig.Make(h, h.VMs(), vm).Interfaces[0].IP)
+	vm.Name, vm.Interfaces[0].IP = "other", "192.0.2.2"
+	_, err := h.VMs().Create(h.Context(), vm)
+	require.ErrorContains(t, err, "192.0.2.2 is in use by this host")
+}
+
+func TestPeersThatCannotCarryASubnetsMTUAreRefused(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, "default_interface: office")
+	addLAN(t, h, "office", "192.0.2.1/24")
+	h.Sh("ip address add 192.0.2.2/24 dev office; ip address add 2001:db8::2/64 dev office nodad")
+	require.Equal(t, 1450, h.Network("a").MTU)
+	_, err := h.ChangeVPC(h.Context(), host.Ref{Name: "vp-a"}, host.VPCChange{Peers: &[]string{"2001:db8::3"}})
+	require.ErrorContains(t, err, `subnet "sn-a" has mtu 1450, and the way to these peers carries 1430`)
+	_, err = h.ChangeVPC(h.Context(), host.Ref{Name: "vp-a"}, host.VPCChange{Peers: &[]string{"192.0.2.3"}})
+	require.NoError(t, err)
+}
