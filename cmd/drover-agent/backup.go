@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"strings"
@@ -33,6 +34,9 @@ func newBackupCommand(configPath *string) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := checkReplaceable(args[0]); err != nil {
+				return err
+			}
 			client, err := ownClient(cfg.API, identity)
 			if err != nil {
 				return err
@@ -51,6 +55,31 @@ func newBackupCommand(configPath *string) *cobra.Command {
 	cmd.Flags().StringVar(&identity.Key, "key", "", "its private key")
 	cmd.MarkFlagsRequiredTogether("cert", "key")
 	return cmd
+}
+
+// checkReplaceable spares the likes of /dev/stdout and agent.db, since a backup takes the place of whatever has its name.
+func checkReplaceable(path string) error {
+	stat, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if !stat.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a backup, and would be replaced: it is not a regular file", path)
+	}
+	if stat.Size() == 0 {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := store.ReadBackup(file); err != nil {
+		return fmt.Errorf("%s is not a backup, and would be replaced: remove it, or choose another name", path)
+	}
+	return nil
 }
 
 func newRestoreCommand(configPath *string) *cobra.Command {

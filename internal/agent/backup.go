@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"drover/api/host"
@@ -91,8 +89,7 @@ func (a *Agent) checkKey() error {
 func (a *Agent) keepVMsThatMovedOn() error {
 	for _, r := range a.VMs.records {
 		dir := filepath.Join(vmsDir(a.cfg), r.ID)
-		_, err := os.Stat(dir)
-		finished := r.State == host.Creating && !errors.Is(err, fs.ErrNotExist)
+		finished := r.State == host.Creating && qemu.HasRunIn(dir)
 		if r.State == host.Deleting || !finished && qemu.PidIn(dir) == 0 {
 			continue
 		}

@@ -30,7 +30,7 @@ func (a *Agent) unknownVMs() (unknown []UnknownVM, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	known := map[string]bool{}
+	known := map[string]bool{"lost+found": true} // the directory may be a file system of its own
 	for _, r := range a.VMs.records {
 		known[r.ID] = true
 	}

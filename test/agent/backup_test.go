@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"drover/api/host"
+	"drover/internal/host/netns"
 	"drover/internal/store"
 	"drover/internal/store/storetest"
 	"drover/test/rig"
@@ -114,6 +117,60 @@ func TestRestoreKeepsTheDiskOfAVMThatWasThenBeingCreated(t *testing.T) {
 	rig.Await(h, h.VMs(), "clone", host.Running)
 	power(t, h, "clone", host.Stop, host.Stopped)
 	h.Sh("qemu-io -r -c 'read -P 7 0 512' " + disk)
+}
+
+func TestRestoreFinishesAVMThatNeverRan(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, "")
+	h.Network("a")
+	content, release := make([]byte, 1<<20), make(chan struct{})
+	var listener net.Listener
+	require.NoError(t, netns.Do(h.Namespace, func() (err error) { listener, err = net.Listen("tcp", "127.0.0.1:0"); return err }))
+	defer listener.Close()
+	go func() {
+		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { // ends with the listener
+			<-release
+			_, _ = w.Write(content)
+		}))
+	}()
+	_, err := h.Images().Create(h.Context(), host.ImageRequest{Name: "slow", Source: "http://" + listener.Addr().String(), SHA256: fmt.Sprintf("%x", sha256.Sum256(content))})
+	require.NoError(t, err)
+	request := rig.BlankVM("vm", "sn-a")
+	request.Storage = append(request.Storage, host.Disk{Dev: "vdb", Image: "slow"})
+	vm, err := h.VMs().Create(h.Context(), request)
+	require.NoError(t, err)
+	rig.Eventually(t, "the first of its disks", func() (bool, string) {
+		_, err := os.Stat(h.Path("data/vms", vm.ID, "vda.qcow2"))
+		return err == nil, h.Log()
+	})
+	mustRun(t, h, "backup", h.Path("agent.backup"))
+	h.Kill()
+	close(release)
+	require.NoError(t, os.Remove(h.Path("data/agent.db")))
+
+	mustRun(t, h, "restore", h.Path("agent.backup"))
+	h.Start()
+	rig.Await(h, h.VMs(), "vm", host.Running)
+}
+
+func TestBackupReplacesNothingButABackup(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, "")
+	h.Sh("cd " + h.Dir + "; mkfifo pipe; ln -s /proc/self/fd/1 stdout; : >empty")
+	for _, name := range []string{"pipe", "stdout", "data/agent.db", "data/agent.db.key"} {
+		require.Contains(t, refusalOf(t, h, "backup", h.Path(name)), "is not a backup")
+	}
+	for range 2 {
+		mustRun(t, h, "backup", h.Path("empty"))
+	}
+}
+
+func TestLostAndFoundIsNoUnknownVM(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, "")
+	h.Sh("cd " + h.Dir + "; mkdir data/vms/lost+found; truncate -s 1M disks/base.raw")
+	rig.Make(h, h.Images(), host.ImageRequest{Name: "base", Source: h.Path("disks/base.raw")})
+	rig.Unmake(h, h.Images(), "base")
 }
 
 func TestBackupOverMutualTLS(t *testing.T) {

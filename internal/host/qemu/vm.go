@@ -67,13 +67,18 @@ func (vm *VM) eventsPath() string  { return filepath.Join(vm.runDir(), "events.s
 func (vm *VM) agentPath() string   { return filepath.Join(vm.runDir(), "agent.sock") }
 
 func (vm *VM) statePath(name string) string { return filepath.Join(vm.Dir(), name) }
-func (vm *VM) serialLogPath() string        { return vm.statePath("serial.log") }
+func (vm *VM) serialLogPath() string        { return vm.statePath(serialLogFile) }
 func (vm *VM) outputPath() string           { return vm.statePath("qemu.log") }
 
 // pidPath is with the disks, so that emptying the run directory cannot lead to a second QEMU.
 func (vm *VM) pidPath() string { return vm.statePath(pidFile) }
 
-const pidFile = "qemu.pid"
+const pidFile, serialLogFile = "qemu.pid", "serial.log"
+
+// HasRunIn says whether QEMU was ever launched for the VM that has this Dir. An operator may have removed one of the traces.
+func HasRunIn(dir string) bool {
+	return exists(filepath.Join(dir, pidFile)) || exists(filepath.Join(dir, serialLogFile))
+}
 
 // PidIn is Pid for the VM that has this Dir.
 func PidIn(dir string) int {
