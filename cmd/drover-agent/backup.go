@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"os"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"drover/api/host"
 	"drover/internal/agent"
 	"drover/internal/agent/config"
-	"drover/internal/atomicfile"
 	"drover/internal/store"
 	"drover/internal/tlsconf"
 	"drover/internal/userfile"
@@ -34,52 +32,21 @@ func newBackupCommand(configPath *string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := checkReplaceable(args[0]); err != nil {
-				return err
-			}
 			client, err := ownClient(cfg.API, identity)
 			if err != nil {
 				return err
 			}
 			backup, err := client.Backup(cmd.Context())
-			if err == nil {
-				_, err = store.ReadBackup(bytes.NewReader(backup))
-			}
 			if err != nil {
 				return fmt.Errorf("get a backup from the running agent: %w", err)
 			}
-			return atomicfile.Write(args[0], backup, 0o600)
+			return store.WriteBackup(args[0], backup)
 		},
 	}
 	cmd.Flags().StringVar(&identity.Cert, "cert", "", "client certificate, if the agent has api.tls.client_ca")
 	cmd.Flags().StringVar(&identity.Key, "key", "", "its private key")
 	cmd.MarkFlagsRequiredTogether("cert", "key")
 	return cmd
-}
-
-// checkReplaceable spares the likes of /dev/stdout and agent.db, since a backup takes the place of whatever has its name.
-func checkReplaceable(path string) error {
-	stat, err := os.Lstat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if !stat.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a backup, and would be replaced: it is not a regular file", path)
-	}
-	if stat.Size() == 0 {
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if _, err := store.ReadBackup(file); err != nil {
-		return fmt.Errorf("%s is not a backup, and would be replaced: remove it, or choose another name", path)
-	}
-	return nil
 }
 
 func newRestoreCommand(configPath *string) *cobra.Command {

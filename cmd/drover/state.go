@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drover/internal/atomicfile"
 	"drover/internal/cli/remote"
 	"drover/internal/provider"
 	"drover/internal/provider/capture"
@@ -38,7 +37,7 @@ func newBackupCommand() *cobra.Command {
 			if err != nil {
 				return target.Explain(err)
 			}
-			return atomicfile.Write(args[0], backup, 0o600)
+			return store.WriteBackup(args[0], backup)
 		},
 	}
 	target.Register(cmd.Flags())

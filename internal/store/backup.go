@@ -7,6 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
+
+	"drover/internal/atomicfile"
 )
 
 // A backup is gzip, whose checksum shows damage, around JSON lines: a backupHeader, then a backupRecord for each key.
@@ -60,50 +64,38 @@ func ReadBackup(backup io.Reader) (*Memory, error) {
 	}
 }
 
-// unfinishedKey is in a store for as long as a Copy into it is incomplete.
-const unfinishedKey = "unfinished"
+// WriteBackup checks a backup, and puts it in a file that only its owner can read.
+func WriteBackup(path string, backup []byte) error {
+	if _, err := ReadBackup(bytes.NewReader(backup)); err != nil {
+		return fmt.Errorf("check what was received: %w", err)
+	}
+	if err := checkReplaceable(path); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, backup, 0o600)
+}
 
-// Copy fills an empty store from another. If it is interrupted, the store cannot be used, but can be copied into again.
-func Copy(to, from Store) error {
-	unfinished, err := to.Get(unfinishedKey)
+// checkReplaceable spares the likes of /dev/stdout and agent.db, since a backup takes the place of whatever has its name.
+func checkReplaceable(path string) error {
+	stat, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if !stat.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a backup, and would be replaced: it is not a regular file", path)
+	}
+	if stat.Size() == 0 {
+		return nil
+	}
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	var leftovers, content []Change
-	err = to.Scan("", func(key string, _ []byte) error {
-		if unfinished == nil {
-			return errors.New("the destination already holds state; move that away, or choose another place")
-		}
-		if key != unfinishedKey {
-			leftovers = append(leftovers, Change{Key: key})
-		}
-		return nil
-	})
-	if err == nil {
-		err = from.Scan("", func(key string, value []byte) error {
-			content = append(content, Change{key, bytes.Clone(value)})
-			return nil
-		})
-	}
-	for _, changes := range [][]Change{{{unfinishedKey, []byte("copy")}}, leftovers, content, {{Key: unfinishedKey}}} {
-		if err == nil {
-			err = CommitInPieces(to, changes)
-		}
-	}
-	return err
-}
-
-// CommitInPieces commits changes that need not be atomic, in pieces that any store takes.
-func CommitInPieces(s Store, changes []Change) error {
-	for len(changes) > 0 {
-		count := min(len(changes), maxGroupChanges)
-		for count > 1 && sizeOf(changes[:count]) > maxGroupBytes {
-			count /= 2
-		}
-		if err := s.Commit(changes[:count]...); err != nil {
-			return err
-		}
-		changes = changes[count:]
+	defer file.Close()
+	if _, err := ReadBackup(file); err != nil {
+		return fmt.Errorf("%s is not a backup, and would be replaced: remove it, or choose another name", path)
 	}
 	return nil
 }

@@ -113,6 +113,8 @@ func TestRestoredBackupYieldsToWhatTheVMsSay(t *testing.T) {
 	backup, restored := filepath.Join(t.TempDir(), "backup"), filepath.Join(t.TempDir(), "restored.db")
 	code, output := rig.Drover(t, "state", "backup", backup, "--addr", p.Addr)
 	require.Zero(t, code, output)
+	_, output = rig.Drover(t, "state", "backup", p.StatePath, "--addr", p.Addr)
+	require.Contains(t, output, "is not a backup, and would be replaced")
 
 	s.Walk(ids[1], contract.Configure)
 	s.Walk(ids[2], contract.Drain)

@@ -144,13 +144,3 @@ func TestATunnelHoldsAllThePeersThatTheAgentAdmits(t *testing.T) {
 	assert.Equal(t, 1024, strings.Count(entries, "\n"))
 	assert.NotContains(t, entries, "dst 198.18.0.1 ")
 }
-
-func TestAFloodEntryOfAnEarlierVersionGoesWithItsPeer(t *testing.T) {
-	t.Parallel()
-	r, v := newRig(t), plan("vp", VXLAN)
-	r.ensure(v)
-	r.run(r.inside(v), "VX="+v.Subnets[0].tunnel()+`
-		bridge fdb append 00:00:00:00:00:00 dev $VX dst 192.0.2.9; ip link property add dev $VX altname $VX-floods-192.0.2.9`)
-	r.ensure(v)
-	assert.NotContains(t, r.run(r.inside(v), "bridge fdb; ip link"), "192.0.2.9")
-}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -61,11 +59,6 @@ func (n *Namespace) Floods(tunnel netlink.Link) (all, ours []netip.Addr, err err
 			ours = append(ours, Addr(entry.IP))
 		}
 	}
-	for _, name := range tunnel.Attrs().AltNames {
-		if peer, err := netip.ParseAddr(strings.TrimPrefix(name, oldRecordPrefix(tunnel))); err == nil {
-			ours = append(ours, peer)
-		}
-	}
 	return all, ours, err
 }
 
@@ -92,14 +85,8 @@ func (n *Namespace) RemoveFlood(tunnel netlink.Link, peer netip.Addr) error {
 			return err
 		}
 	}
-	if record := oldRecordPrefix(tunnel) + peer.String(); slices.Contains(tunnel.Attrs().AltNames, record) {
-		return n.LinkDelAltName(tunnel, record)
-	}
 	return n.NeighDel(forwardingEntry(tunnel, recordMAC, peer))
 }
-
-// oldRecordPrefix begins the alternative names that are the record on a tunnel from an earlier version. A link holds only 496.
-func oldRecordPrefix(tunnel netlink.Link) string { return tunnel.Attrs().Name + "-floods-" }
 
 func (n *Namespace) forwarding(tunnel netlink.Link) ([]netlink.Neigh, error) {
 	return Dump(func() ([]netlink.Neigh, error) { return n.NeighList(tunnel.Attrs().Index, unix.AF_BRIDGE) })
