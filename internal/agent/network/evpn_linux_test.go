@@ -34,7 +34,8 @@ until [ -S /run/frr/zserv.api ]; do sleep 0.1; done
 /usr/lib/frr/bgpd -P0 -f /run/frr/bgpd.conf --log stdout &
 wait`
 
-func (r *rig) startFRR(self, neighbour string) {
+// startFRR returns the path of its log.
+func (r *rig) startFRR(self, neighbour string) string {
 	// Namespaces that are named later must show in FRR's mount namespace too.
 	require.NoError(r.t, syscall.Mount(r.dir, r.dir, "", syscall.MS_BIND|syscall.MS_REC, ""))
 	require.NoError(r.t, syscall.Mount("", r.dir, "", syscall.MS_SHARED, ""))
@@ -52,6 +53,21 @@ func (r *rig) startFRR(self, neighbour string) {
 			r.t.Log(r.run(r.ns, "tail -n 40 "+log.Name()))
 		}
 	})
+	return log.Name()
+}
+
+// ensureUnderFRR makes the subnets once FRR has found the namespace, since FRR 8.4 can misread the links that are already there.
+func (r *rig) ensureUnderFRR(v VPC, log string) {
+	r.t.Helper()
+	found := func() int {
+		text, _ := os.ReadFile(log) // a failure counts nothing
+		return strings.Count(string(text), "created VRF "+v.Name)
+	}
+	before, empty := found(), v
+	empty.Subnets, empty.Ports = nil, nil
+	r.ensure(empty)
+	require.Eventually(r.t, func() bool { return found() > before }, patience, 100*time.Millisecond)
+	r.ensure(v)
 }
 
 func (r *rig) awaitEntry(v VPC, s Subnet, mac, peer string) {
@@ -75,11 +91,11 @@ func TestFRRFillsTheForwardingTable(t *testing.T) {
 		v.Subnets[i].Uplink, w.Subnets[i].Uplink = "lan", "lan"
 	}
 	here, near, far := addPort(&v, 0, "10.0.1.10"), addPort(&w, 0, "10.0.1.20"), addPort(&w, 1, "10.0.2.20")
-	a.startFRR("192.0.2.1", "192.0.2.2")
 	a.ensure(v)
-	b.startFRR("192.0.2.2", "192.0.2.1")
+	a.startFRR("192.0.2.1", "192.0.2.2")
+	log := b.startFRR("192.0.2.2", "192.0.2.1")
 	require.Eventually(t, func() bool { return strings.Contains(b.run(b.ns, "ss -tn state established"), ":179") }, patience, 100*time.Millisecond)
-	b.ensure(w)
+	b.ensureUnderFRR(w, log)
 
 	guest, nearGuest, farGuest := a.guest(v, here), b.guest(w, near), b.guest(w, far)
 	for i := range v.Subnets {
@@ -101,7 +117,7 @@ func TestFRRFillsTheForwardingTable(t *testing.T) {
 	// A VPC that is deleted and made again is carried again.
 	require.NoError(t, b.RemoveVPC(w))
 	w.ID = newID()
-	b.ensure(w)
+	b.ensureUnderFRR(w, log)
 	nearGuest = b.guest(w, near)
 	b.awaitEntry(w, w.Subnets[0], "00:00:00:00:00:00", "192.0.2.1")
 	a.awaitEntry(v, v.Subnets[0], near.MAC.String(), "192.0.2.2")
