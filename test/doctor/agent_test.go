@@ -149,11 +149,15 @@ func TestDeadDnsmasqAndQEMUAreNamed(t *testing.T) {
 	require.NoError(t, syscall.Kill(dnsmasq, syscall.SIGSTOP))
 	awaitDrift(t, h, h.Subnets(), subnet.Name, "dnsmasq is suspended")
 	examineHost(t, h, "web").fails(fmt.Sprintf("dnsmasq, process %d, is suspended", dnsmasq))
+	// Its helper starts it again by itself, unless it cannot open the log.
+	log := strings.TrimSuffix(subnet.DHCPSocket, ".sock") + ".log"
+	require.NoError(t, os.Chmod(log, 0))
 	require.NoError(t, syscall.Kill(dnsmasq, syscall.SIGKILL))
 	awaitDrift(t, h, h.Subnets(), subnet.Name, "dnsmasq is not running")
 	v := examineHost(t, h, "web")
 	v.fails("dnsmasq has ended")
 	require.NotContains(t, v.output, "is offered")
+	require.NoError(t, os.Chmod(log, 0o600))
 
 	require.NoError(t, syscall.Kill(h.ChildrenLike("qemu-system")[0], syscall.SIGKILL))
 	awaitDrift(t, h, h.VMs(), "web", "its process has ended")
