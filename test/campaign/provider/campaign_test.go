@@ -23,7 +23,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seedCount = flag.Uint64("seeds", 3, "how many seeds to run")
-	showTrace = flag.Bool("trace", false, "print all that happened in a seed that fails")
+	showTrace = flag.Bool("journal", false, "print all that happened in a seed that fails")
 )
 
 const stormLength = 4 * time.Minute
@@ -51,7 +51,7 @@ func TestCampaign(t *testing.T) {
 					t.Log(strings.Join(r.trace, "\n"))
 				}
 				if len(r.violations) > 0 {
-					t.Errorf("%+v\n%s\nagain: go test ./test/campaign/provider -seed %d -seeds 1 -count 20 -failfast -trace",
+					t.Errorf("%+v\n%s\nagain: go test ./test/campaign/provider -seed %d -seeds 1 -count 20 -failfast -journal",
 						r.setup, strings.Join(r.violations, "\n"), seed)
 				}
 			})

@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -164,10 +165,23 @@ func bears(vm sim.VM, machineID string) bool {
 // checkVMs finds the VMs of a machine other than the one that it should have.
 func (r *run) checkVMs(machineID string, vmid int) {
 	for _, vm := range r.cluster.VMs() {
-		if bears(vm, machineID) && vm.VMID != vmid && !r.isReportedLeftover(vm) {
+		// A Create that timed out leaves its spare to be removed apart, which a dead node can hold up. The end shows that it was.
+		pending := r.ledger[machineID].retired && r.isSpareOnRecord(vm)
+		if bears(vm, machineID) && vm.VMID != vmid && !r.isReportedLeftover(vm) && !pending {
 			r.violatef("VM leaked or doubled: %s has %s", machineID, describe(vm))
 		}
 	}
+}
+
+func (r *run) isSpareOnRecord(vm sim.VM) (found bool) {
+	_ = r.disk.Scan("spare/", func(_ string, value []byte) error { // memory never fails
+		var spare struct {
+			CreatedBy string `json:"created_by"`
+		}
+		found = found || json.Unmarshal(value, &spare) == nil && strings.Contains(vm.Config["description"], "operation_id="+spare.CreatedBy)
+		return nil
+	})
+	return found
 }
 
 // isReportedLeftover says that the token cannot remove the VM, and that the provider has said how root can.
