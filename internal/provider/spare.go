@@ -12,8 +12,12 @@ import (
 	"drover/internal/wait"
 )
 
-// spareMark is what a spare's id has in place of a slot's number.
-const spareMark = "spare."
+const (
+	// spareMark is what a spare's id has in place of a slot's number.
+	spareMark = "spare."
+	// lateCloneWait outlasts a request to a backend. For a FAILED machine, the retention does that.
+	lateCloneWait = time.Minute
+)
 
 // spare is a VM that is booted before any machine asks for it, and its stored form.
 // One goroutine, keepSpare, sees it from its clone until a machine has it or it is destroyed.
@@ -151,6 +155,12 @@ func (p *Provider) warm(s *spare) error {
 }
 
 func (p *Provider) destroySpare(s *spare) error {
+	// A clone that was asked for and never heard of may yet begin, and nothing but this record knows where.
+	if !s.Ready && s.Progress.Ref != "" && s.Progress.Task == "" {
+		if err := wait.Sleep(p.running, lateCloneWait); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(p.running, p.cfg.Timeouts.Delete)
 	defer cancel()
 	op := p.spareOperation(ctx, s)

@@ -164,3 +164,20 @@ func TestSpareIsFollowedToAnotherZone(t *testing.T) {
 		require.Equal(t, "elsewhere/1", w.do(slot0, Create).Ref)
 	})
 }
+
+func TestFailedSpareOutlastsItsLateClone(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		var late FoundVM
+		w.backend.stage(during(opCloneVM, func(ctx context.Context, op *Operation) error {
+			w.backend.edit(func() { late, w.backend.hook = w.backend.vms[op.VM.MachineID], nil; clear(w.backend.vms) })
+			return refuse(ctx, op)
+		}))
+		w.config.ReconcileInterval = 0 // the late VM may bear no mark for a reconcile to find
+		w.keepSpares(1)
+		w.pass(30 * time.Second)
+		w.backend.edit(func() { w.backend.vms[late.MachineID] = late })
+		w.pass(time.Hour)
+		require.NotContains(t, w.backend.ids(), late.MachineID)
+		require.Len(t, w.spareVMs(), 1)
+	})
+}

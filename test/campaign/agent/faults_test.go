@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -77,7 +78,8 @@ func (r *run) drift() {
 		name, command string
 		onHost        bool
 	}{
-		{"link deleted", anyLink + "ip link del dev $link", false},
+		// Replacing a tap takes a guest that gives up its NIC, which a blank one never does.
+		{"link deleted", strings.Replace(anyLink, "^tap", "^br-", 1) + "ip link del dev $link", false},
 		{"link down", anyLink + "ip link set dev $link down", false},
 		{"addresses flushed", anyLink + "ip address flush dev $link", false},
 		{"VPC's firewall flushed", "nft flush ruleset", false},
